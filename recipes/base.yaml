@@ -1,0 +1,77 @@
+# What every recipe shares, on any device. docs/recipes.md describes each key.
+defaults:
+  - ppo_trainer
+  - _self_
+
+# scirl's own keys.
+seed: 0
+generated_tasks:  # used where data.train_files or data.val_files is null
+  train: 1024
+  held_out: 128
+  rows: 200
+new_model:  # built when actor_rollout_ref.model.path is null
+  vocab_size: 1024  # at most
+  config: {}
+warm_start:
+  transcripts: 0
+  epochs: 1
+  batch_size: 32
+  lr: 1.0e-5
+limits:
+  turn_tokens: 2048
+  call_seconds: 30
+  episode_seconds: 1800
+  grace_seconds: 300
+groups:
+  max_lost_share: 0.25
+  patience: 3
+  leave_out_void: false
+sandbox:
+  urls: []
+  memory_mb: 1024
+  concurrency: 8
+  workers: null
+check_memory: true
+
+# verl's keys.
+data:
+  train_files: null
+  val_files: null
+  train_batch_size: 32
+  max_prompt_length: 2560
+  max_response_length: 10240
+  seed: ${seed}
+  dataloader_num_workers: 0
+  custom_cls: {path: "pkg://scirl.verl.datasets", name: TaskDataset}
+algorithm:
+  adv_estimator: grpo
+actor_rollout_ref:
+  model:
+    path: null
+  actor:
+    strategy: fsdp2
+    ppo_mini_batch_size: ${data.train_batch_size}
+    use_dynamic_bsz: true
+  rollout:
+    n: 8
+    seed: ${seed}
+    multi_turn:
+      format: auto
+      max_assistant_turns: 20
+      max_parallel_calls: 4
+      max_tool_response_length: 4000
+    agent:
+      default_agent_loop: scirl
+reward:
+  num_workers: 0  # the agent loop brings the reward
+trainer:
+  project_name: scirl
+  experiment_name: run
+  logger: [console, file]
+  total_epochs: 1000000  # so that total_training_steps decides
+  total_training_steps: 60
+  save_freq: 20
+  test_freq: 20
+  v1:
+    sampler:
+      custom_sampler: {path: "pkg://scirl.verl.sampler", name: episode_sampler}

@@ -1,0 +1,43 @@
+# A small Qwen3 model built from nothing, on a laptop, offline.
+defaults:
+  - cpu
+  - _self_
+
+new_model:
+  config:
+    model_type: qwen3
+    hidden_size: 128
+    intermediate_size: 256
+    num_hidden_layers: 2
+    num_attention_heads: 4
+    num_key_value_heads: 4
+    head_dim: 32
+    tie_word_embeddings: true
+warm_start:
+  transcripts: 1536
+  epochs: 4
+  batch_size: 16
+  lr: 3.0e-3
+limits:
+  turn_tokens: 48
+  call_seconds: 10
+  episode_seconds: 300
+  grace_seconds: 120
+
+data:
+  train_batch_size: 8
+  max_prompt_length: 512
+  max_response_length: 256
+actor_rollout_ref:
+  model:
+    use_remove_padding: false  # without flash-attn, attention over packed episodes costs their total length squared
+  actor:
+    ppo_max_token_len_per_gpu: 4096
+    optim: {lr: 5.0e-4}
+  rollout:
+    multi_turn: {max_assistant_turns: 4, max_tool_response_length: 200}
+trainer:
+  experiment_name: quickstart
+  total_training_steps: 40
+  save_freq: 10
+  test_freq: 10

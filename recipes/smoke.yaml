@@ -1,0 +1,34 @@
+# The quickstart in miniature, with a mixture of experts and packed sequences as on GPUs. For CI.
+defaults:
+  - quickstart
+  - _self_
+
+generated_tasks: {train: 64, held_out: 8, rows: 50}
+new_model:
+  config:
+    model_type: qwen3_moe
+    hidden_size: 64
+    head_dim: 16
+    num_key_value_heads: 2
+    num_experts: 4
+    num_experts_per_tok: 2
+    moe_intermediate_size: 64
+    tie_word_embeddings: false
+warm_start:
+  transcripts: 128
+  epochs: 8
+  batch_size: 4
+  lr: 5.0e-3
+
+data:
+  train_batch_size: 4
+actor_rollout_ref:
+  model:
+    use_remove_padding: true
+  actor:
+    ppo_max_token_len_per_gpu: 1024
+trainer:
+  experiment_name: smoke
+  total_training_steps: 3
+  save_freq: 1
+  test_freq: 3

@@ -1,0 +1,27 @@
+"""The core that training, evaluation and discovery share."""
+
+from scirl.agent.environment import Environment, Score, Tool
+from scirl.agent.episode import Episode, StopReason
+from scirl.agent.loop import Limits, run_episode
+from scirl.agent.policy import Message, Policy, TokenBudget, ToolCall, ToolSchema, Turn
+from scirl.agent.sandbox import Execution, Sandbox
+from scirl.agent.task import Task
+
+__all__ = [
+    "Environment",
+    "Episode",
+    "Execution",
+    "Limits",
+    "Message",
+    "Policy",
+    "Sandbox",
+    "Score",
+    "StopReason",
+    "Task",
+    "TokenBudget",
+    "Tool",
+    "ToolCall",
+    "ToolSchema",
+    "Turn",
+    "run_episode",
+]

@@ -1,0 +1,78 @@
+"""A task made playable: opening messages, tools and a score."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from scirl.agent.policy import Message, Policy, ToolSchema
+from scirl.agent.sandbox import Sandbox
+from scirl.agent.task import Task
+from scirl.errors import ScirlError
+
+
+@dataclass(frozen=True)
+class Tool:
+    """`run(arguments, seconds)` returns the observation. A model's mistake is an observation, not an exception.
+
+    `parameters` maps each argument to its JSON schema. Those not named in `optional` are required.
+    """
+
+    name: str
+    description: str
+    parameters: Mapping[str, Mapping[str, Any]]
+    run: Callable[[Mapping[str, Any], float], Awaitable[str]]
+    optional: Sequence[str] = ()
+
+    @property
+    def schema(self) -> ToolSchema:
+        parameters = {
+            "type": "object",
+            "properties": {name: dict(schema) for name, schema in self.parameters.items()},
+            "required": [name for name in self.parameters if name not in self.optional],
+        }
+        return {
+            "type": "function",
+            "function": {"name": self.name, "description": self.description, "parameters": parameters},
+        }
+
+
+@dataclass(frozen=True)
+class Score:
+    """`metrics` has the same keys for every answer, with None where one does not apply to the task.
+
+    `error` says why the answer could not be scored.
+    """
+
+    reward: float
+    metrics: Mapping[str, float | None] = field(default_factory=dict)
+    answer: str | None = None
+    error: str | None = None
+
+
+class Environment(ABC):
+    """One per episode. It knows nothing of tokens, verl or HTTP."""
+
+    def __init__(self, task: Task, sandbox: Sandbox) -> None:
+        self.task = task
+        self.sandbox = sandbox
+
+    @abstractmethod
+    def opening_messages(self) -> list[Message]: ...
+
+    @abstractmethod
+    def tools(self) -> Sequence[Tool]: ...
+
+    @abstractmethod
+    async def score(self, final_reply: str | None, seconds: float) -> Score:
+        """`final_reply` is None when a limit ended the episode. `seconds` is the limit of each sandbox call."""
+
+    def holds_answer(self, reply: str) -> bool:
+        """A turn with neither an answer nor a valid call is counted as void."""
+        return bool(reply.strip())
+
+    def baseline(self, seed: int, turns: int) -> Policy:
+        """A policy with no language model, whose transcripts can warm-start one."""
+        raise ScirlError(
+            f"The environment {self.task.environment!r} has no baseline policy. Set warm_start.transcripts=0."
+        )

@@ -1,0 +1,155 @@
+"""The one episode loop."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, PositiveFloat, PositiveInt
+
+from scirl.agent.dispatch import as_observation, fault_in
+from scirl.agent.environment import Environment
+from scirl.agent.episode import Counts, Episode, StopReason
+from scirl.agent.policy import Message, Policy, TokenBudget, Turn
+from scirl.errors import ServiceError
+
+logger = logging.getLogger(__name__)
+
+_CUT_OFF = "Your reply was cut off at its token limit. Keep the next one shorter."
+_SCORING_CALLS = 2
+
+
+class Limits(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    turns: PositiveInt = 20
+    tokens: PositiveInt = 10240
+    """Everything after the opening messages, tool output included."""
+    turn_tokens: PositiveInt = 2048
+    calls_per_turn: PositiveInt = 4
+    output_characters: PositiveInt = 4000
+    call_seconds: PositiveFloat = 30
+    episode_seconds: PositiveFloat = 1800
+    """After this no turn or call starts, and the episode is scored as it stands."""
+    grace_seconds: PositiveFloat = 300
+    """How far a service may overrun a time limit, queueing and retries included, before it counts as failed."""
+
+    @property
+    def longest_episode_seconds(self) -> float:
+        return self.episode_seconds + (1 + _SCORING_CALLS) * self.call_seconds + 2 * self.grace_seconds
+
+
+async def run_episode(environment: Environment, policy: Policy, limits: Limits | None = None) -> Episode:
+    """Play and score one episode, within `limits.longest_episode_seconds`.
+
+    A failure of the sandbox, the policy or the environment does not raise: it gives a lost episode with no reward.
+    """
+    play = _Play(environment, policy, limits or Limits())
+    try:
+        stop_reason, final_reply = await play.converse()
+        async with play.waiting_for("scoring", _SCORING_CALLS * play.limits.call_seconds):
+            score = await environment.score(final_reply, play.limits.call_seconds)
+        return play.record(
+            stop_reason, reward=score.reward, metrics=score.metrics, answer=score.answer, error=score.error
+        )
+    except ServiceError as error:
+        return play.record(StopReason.LOST, error=str(error))
+    except Exception as error:
+        logger.exception("An episode of task %s was lost", environment.task.id)
+        return play.record(StopReason.LOST, error=f"{type(error).__name__}: {error}")
+
+
+class _Play:
+    """The state of an episode in progress."""
+
+    def __init__(self, environment: Environment, policy: Policy, limits: Limits) -> None:
+        self.environment = environment
+        self.policy = policy
+        self.limits = limits
+        self.messages: list[Message] = []
+        self.counts = Counts()
+        self.timings = {"policy": 0.0, "tools": 0.0, "scoring": 0.0}
+        self.deadline = time.monotonic() + limits.episode_seconds
+
+    async def converse(self) -> tuple[StopReason, str | None]:
+        self.messages += self.environment.opening_messages()
+        self.tools = {tool.name: tool for tool in self.environment.tools()}
+        schemas = [tool.schema for tool in self.tools.values()]
+        while (limit := self._limit_reached()) is None:
+            budget = TokenBudget(self.limits.turn_tokens, self.limits.tokens - self.counts.tokens)
+            async with self.waiting_for("policy", self._seconds_left()):
+                turn = await self.policy.act(tuple(self.messages), schemas, budget)
+            if turn.finish_reason == "no_room":
+                return StopReason.TOKEN_LIMIT, None
+            self.counts.turns += 1
+            self.counts.tokens += turn.tokens
+            self.messages.append(turn.as_message(self.counts.tool_calls))
+            if turn.tool_calls:
+                await self._answer_calls(turn)
+            elif turn.finish_reason == "length":
+                self.counts.void_turns += 1
+                self.messages.append({"role": "user", "content": _CUT_OFF})
+            else:
+                self.counts.void_turns += not self.environment.holds_answer(turn.text)
+                return StopReason.ANSWERED, turn.text
+        return limit, None
+
+    def _seconds_left(self) -> float:
+        return self.deadline - time.monotonic()
+
+    def _limit_reached(self) -> StopReason | None:
+        if self.counts.tokens >= self.limits.tokens:
+            return StopReason.TOKEN_LIMIT
+        if self.counts.turns >= self.limits.turns:
+            return StopReason.TURN_LIMIT
+        if self.counts.turns and self._seconds_left() <= 0:
+            return StopReason.TIME_LIMIT
+        return None
+
+    async def _answer_calls(self, turn: Turn) -> None:
+        valid_calls = 0
+        for call, sent in zip(turn.tool_calls, self.messages[-1]["tool_calls"], strict=True):
+            self.counts.tool_calls += 1
+            if fault := fault_in(call, self.tools):
+                self.counts.malformed_calls += 1
+                output = f"Malformed call: {fault}"
+                if turn.finish_reason == "length":
+                    output += f" {_CUT_OFF}"
+            elif (valid_calls := valid_calls + 1) > self.limits.calls_per_turn:
+                output = f"Not run: a turn may make at most {self.limits.calls_per_turn} calls."
+            elif self._seconds_left() <= 0:
+                output = "Not run: the episode is out of time."
+            else:
+                async with self.waiting_for("tools", self.limits.call_seconds):
+                    output = await self.tools[call.name].run(call.arguments, self.limits.call_seconds)
+            content = as_observation(output, self.limits.output_characters)
+            self.messages.append({"role": "tool", "tool_call_id": sent["id"], "name": call.name, "content": content})
+        self.counts.void_turns += not valid_calls
+
+    @asynccontextmanager
+    async def waiting_for(self, part: str, seconds: float) -> AsyncIterator[None]:
+        """Work in flight is never cancelled at a limit: only its reply shows whether the model or a service is slow."""
+        started = time.monotonic()
+        patience = max(seconds, 0) + self.limits.grace_seconds
+        try:
+            async with asyncio.timeout(patience):
+                yield
+        except TimeoutError:
+            raise ServiceError(
+                f"No reply from {part} within its time limit and limits.grace_seconds={self.limits.grace_seconds:g}."
+            ) from None
+        finally:
+            self.timings[part] += time.monotonic() - started
+
+    def record(self, stop_reason: StopReason, **outcome: Any) -> Episode:
+        return Episode(
+            task_id=self.environment.task.id,
+            environment=self.environment.task.environment,
+            messages=self.messages,
+            stop_reason=stop_reason,
+            counts=self.counts,
+            timings={part: round(seconds, 4) for part, seconds in self.timings.items()},
+            **outcome,
+        )

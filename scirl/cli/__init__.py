@@ -1,0 +1,5 @@
+"""The `scirl` command."""
+
+from scirl.cli.commands import main
+
+__all__ = ["main"]

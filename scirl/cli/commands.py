@@ -1,0 +1,113 @@
+"""Arguments in, exit status out. Heavy imports wait until a command needs them, so that --help is quick."""
+
+import asyncio
+import signal
+import sys
+from collections.abc import Coroutine
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import typer
+
+from scirl import __version__
+from scirl.errors import ScirlError
+
+_Result = TypeVar("_Result")
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"scirl {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Train language models to do science."""
+
+
+@app.command()
+def train(
+    arguments: Annotated[list[str] | None, typer.Argument(metavar="[RECIPE] [KEY=VALUE ...]")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="RUN", help="The run folder. Default: runs/RECIPE.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the resolved config as YAML and stop.")] = False,
+) -> None:
+    """Train a model with GRPO. The same command again resumes.
+
+    RECIPE is quickstart (the default), smoke, smollm2 or a YAML file. KEY is any of scirl's or verl's keys.
+    """
+    from omegaconf import OmegaConf
+
+    from scirl.cli.progress import TerminalProgress
+    from scirl.training import pipeline
+    from scirl.training.recipes import load_recipe
+    from scirl.training.run_folder import RunFolder
+
+    overrides = list(arguments or [])
+    named = overrides and ("=" not in overrides[0] or Path(overrides[0]).is_file())
+    recipe = overrides.pop(0) if named else "quickstart"
+    config = load_recipe(recipe, overrides)
+    if dry_run:
+        pipeline.check(config)
+        print(OmegaConf.to_yaml(config), end="")
+        return
+    run = RunFolder(out or Path("runs") / Path(recipe).stem)
+    with TerminalProgress() as progress:
+        progress.note(f"Run folder: {run.root}")
+        summary = _run(pipeline.train(config, run, progress), "Run the same command to resume.")
+    before, after = summary["reward_before"], summary["reward_after"]
+    if before is not None and after is not None:
+        print(f"Held-out reward: {before:.3f} before GRPO, {after:.3f} after.")
+    print(f"Model: {run.export}")
+
+
+@app.command()
+def export(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A training run's folder.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")],
+) -> None:
+    """Write a run's newest checkpoint as a Hugging Face folder."""
+    from scirl.training.export import export as export_run
+    from scirl.training.run_folder import RunFolder
+
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise ScirlError(f"{out} already exists and is not an empty folder. Choose another --out.")
+    step = _run(export_run(RunFolder(run), out.resolve()), "Nothing was written.")
+    print(f"Exported step {step} to {out}")
+
+
+def _run(work: Coroutine[Any, Any, _Result], advice: str) -> _Result:
+    """A signal cancels the work once; later ones are ignored so that the clean-up finishes."""
+    received: list[int] = []
+
+    async def cancellable() -> _Result:
+        task = asyncio.ensure_future(work)
+
+        def stop(number: int) -> None:
+            if not received:
+                received.append(number)
+                task.cancel()
+
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if number != signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:  # nohup
+                asyncio.get_running_loop().add_signal_handler(number, stop, number)
+        return await task
+
+    try:
+        return asyncio.run(cancellable())
+    except asyncio.CancelledError:
+        print(f"Stopped. {advice}", file=sys.stderr)
+        raise typer.Exit(128 + received[0]) from None
+
+
+def main() -> None:
+    try:
+        app()
+    except BrokenPipeError:
+        sys.exit(1)
+    except (ScirlError, OSError) as error:
+        sys.exit(f"Error: {error}")

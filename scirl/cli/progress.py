@@ -1,0 +1,66 @@
+"""A progress bar, and a line per step."""
+
+from typing import Any, Self
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+
+class TerminalProgress:
+    """Where the output is not a terminal there is no bar, and each activity gets a line instead."""
+
+    def __init__(self) -> None:
+        self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+        self._bar = Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(),
+            TaskProgressColumn("{task.completed}/{task.total}"),
+            TimeElapsedColumn(),
+            TextColumn("{task.fields[detail]}", markup=False),
+            console=self._console,
+            transient=True,
+            refresh_per_second=2,
+            disable=not self._console.is_terminal,
+        )
+        self._task: TaskID | None = None
+        self._total: int | None = None
+
+    def __enter__(self) -> Self:
+        self._bar.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._bar.stop()
+
+    def begin(self, activity: str, total: int | None = None, done: int = 0) -> None:
+        if self._task is not None:
+            self._bar.remove_task(self._task)
+        self._total = total
+        self._task = self._bar.add_task(activity, total=total, completed=done, detail="starting" if total else "")
+        if not self._console.is_terminal:
+            self.note(f"{activity}...")
+
+    def advance(self, detail: str = "") -> None:
+        assert self._task is not None
+        self._bar.update(self._task, advance=1, detail=detail)
+
+    def note(self, text: str) -> None:
+        self._console.print(text)
+
+    def step(self, metrics: dict[str, Any]) -> None:
+        label = f"step {metrics['step']:>{len(str(self._total))}}/{self._total}"
+        if "train/reward" in metrics:
+            self.advance()
+            gradient = metrics.get("actor/grad_norm")  # verl logs null for a gradient that is not finite
+            self.note(
+                f"{label}  reward {metrics['train/reward']:.3f}  calls {metrics['train/tool_calls']:.1f}"
+                f"  malformed {metrics['train/malformed_call_rate']:3.0%}"
+                f"  grad {'none' if gradient is None else f'{gradient:.3f}'}"
+                f"  {metrics['timing_s/step']:.1f} s{_lost(metrics['train/lost'])}"
+            )
+        if "held_out/reward" in metrics:
+            self.note(f"{label}  held-out reward {metrics['held_out/reward']:.3f}{_lost(metrics['held_out/lost'])}")
+
+
+def _lost(count: float) -> str:
+    return f"  lost {count:.0f}" if count else ""

@@ -1,0 +1,1 @@
+"""Where tasks and warm-start transcripts come from, and how they are stored."""

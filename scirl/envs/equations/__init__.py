@@ -1,0 +1,8 @@
+"""The agent analyses a table and proposes the law behind it."""
+
+from scirl.envs.equations.environment import EquationEnvironment
+from scirl.envs.equations.problem import EquationProblem, Variable
+
+ENVIRONMENT = EquationEnvironment
+
+__all__ = ["ENVIRONMENT", "EquationEnvironment", "EquationProblem", "Variable"]

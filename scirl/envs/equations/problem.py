@@ -1,0 +1,75 @@
+"""The payload of an `equations` task."""
+
+import keyword
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from scirl.agent import Task
+from scirl.errors import ScirlError
+
+NAME = "equations"
+SPLITS = ("train", "test", "ood")
+MAX_VALUES = 2_000_000
+"""Rows times columns, over all splits. The rows travel to the sandbox with every call."""
+
+_RESERVED_NAMES = ("params", "np", "equation")
+
+
+@dataclass(frozen=True)
+class Variable:
+    name: str
+    description: str = ""
+
+
+def is_argument_name(name: str) -> bool:
+    return name.isidentifier() and not keyword.iskeyword(name) and name not in _RESERVED_NAMES
+
+
+@dataclass(frozen=True, eq=False)
+class EquationProblem:
+    """Each split has a row per sample: the target, then the inputs. `ood` is optional.
+
+    The agent sees the variables and the `train` rows. `law`, the true expression where it is known, is for people.
+    """
+
+    target: Variable
+    inputs: Sequence[Variable]
+    splits: Mapping[str, np.ndarray]
+    law: str | None = None
+
+    def __post_init__(self) -> None:
+        names = self.input_names
+        if not names or len(set(names)) < len(names) or not all(map(is_argument_name, names)):
+            raise ScirlError(f"The inputs {names} must be distinct Python names, none of {_RESERVED_NAMES}.")
+        if not {"train", "test"} <= set(self.splits) <= set(SPLITS):
+            raise ScirlError(f"A problem needs train and test rows, and may have ood rows; got {list(self.splits)}.")
+        if (values := sum(rows.size for rows in self.splits.values())) > MAX_VALUES:
+            raise ScirlError(f"A problem may hold {MAX_VALUES:,} values and this one has {values:,}. Use fewer rows.")
+        for split, rows in self.splits.items():
+            if rows.ndim != 2 or rows.shape[1] != 1 + len(names) or len(rows) < 2 or not np.isfinite(rows).all():
+                raise ScirlError(f"The {split} split needs at least 2 rows of {1 + len(names)} finite numbers.")
+
+    @property
+    def input_names(self) -> list[str]:
+        return [variable.name for variable in self.inputs]
+
+    def to_task(self, task_id: str) -> Task:
+        payload: dict[str, Any] = {
+            "target": asdict(self.target),
+            "inputs": [asdict(variable) for variable in self.inputs],
+            "law": self.law,
+        }
+        return Task(task_id, NAME, payload | dict(self.splits))
+
+    @classmethod
+    def from_task(cls, task: Task) -> Self:
+        payload = task.payload
+        return cls(
+            Variable(**payload["target"]),
+            [Variable(**variable) for variable in payload["inputs"]],
+            {split: np.asarray(payload[split], dtype=float) for split in SPLITS if split in payload},
+            payload.get("law"),
+        )

@@ -1,0 +1,1 @@
+"""Metrics and rewards: pure functions of arrays."""

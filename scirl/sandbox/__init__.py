@@ -1,0 +1,1 @@
+"""A client of SandboxFusion's protocol (`client`), and our own server of it (`server`)."""

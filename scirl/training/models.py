@@ -1,0 +1,37 @@
+"""Finds a pretrained model on disk, downloading it if it is a hub name."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from scirl.errors import ScirlError
+
+CONFIG_ONLY = ("config.json",)
+WHOLE_MODEL = ("*.json", "*.txt", "*.jinja", "*.model", "*.py", "*.safetensors")
+
+_HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+")
+
+
+def model_folder(name: str, files: Sequence[str]) -> Path:
+    folder = Path(name).expanduser()
+    if not folder.exists() and _HUB_NAME.fullmatch(name):
+        folder = _download(name, files)
+    if not (folder / "config.json").is_file():
+        raise ScirlError(
+            f"actor_rollout_ref.model.path={name} has no config.json. Give a Hugging Face folder, or a hub name."
+        )
+    return folder.resolve()
+
+
+def _download(name: str, files: Sequence[str]) -> Path:
+    from huggingface_hub import constants, snapshot_download, utils
+
+    constants.HF_HUB_DISABLE_TELEMETRY = True
+    utils.disable_progress_bars()
+    try:
+        return Path(snapshot_download(name, allow_patterns=list(files), ignore_patterns=["*/*"]))
+    except Exception as error:  # the hub client raises its own errors, its HTTP library's and the system's
+        reason = str(error).strip().partition("\n")[0]
+        raise ScirlError(
+            f"actor_rollout_ref.model.path={name} is not a folder, and the Hugging Face hub did not serve it: {reason}"
+        ) from None

@@ -1,0 +1,109 @@
+"""What can be refused before anything starts."""
+
+from omegaconf import DictConfig, OmegaConf
+
+from scirl.agent import Sandbox
+from scirl.errors import ScirlError
+from scirl.training.settings import Settings
+
+_COUNTS = (
+    "data.train_batch_size",
+    "data.max_prompt_length",
+    "actor_rollout_ref.rollout.n",
+    "actor_rollout_ref.rollout.val_kwargs.n",
+    "actor_rollout_ref.rollout.agent.num_workers",
+    "actor_rollout_ref.rollout.max_num_seqs",
+    "actor_rollout_ref.actor.ppo_mini_batch_size",
+    "actor_rollout_ref.actor.ppo_max_token_len_per_gpu",
+    "transfer_queue.backend.SimpleStorage.num_data_storage_units",
+    "trainer.total_epochs",
+    "trainer.n_gpus_per_node",
+    "trainer.nnodes",
+)
+_FIXED = {
+    "trainer.use_v1": (True, "scirl's sampler belongs to verl's v1 trainer"),
+    "trainer.val_only": (False, "this command trains"),
+    "trainer.resume_mode": ("auto", "a run resumes from its own folder; use --out to start another"),
+    "actor_rollout_ref.model.lora_rank": (0, "the export cannot merge LoRA adapters"),
+    "actor_rollout_ref.model.lora.rank": (0, "the export cannot merge LoRA adapters"),
+    "actor_rollout_ref.model.lora_adapter_path": (None, "the export cannot merge LoRA adapters"),
+    "actor_rollout_ref.rollout.enable_rollout_routing_replay": (False, "the agent loop returns no routed experts"),
+}
+
+
+def check_config(config: DictConfig, settings: Settings) -> None:
+    for key in _COUNTS:
+        _require_count(config, key)
+    if config.trainer.total_training_steps is not None:
+        _require_count(config, "trainer.total_training_steps")
+    for key, (required, reason) in _FIXED.items():
+        if OmegaConf.select(config, key) != required:
+            raise ScirlError(f"{key} must stay {required}: {reason}.")
+    _check_model(config, settings)
+    _check_sizes(config, settings)
+    if not settings.sandbox.urls and not is_local(config):
+        raise ScirlError("The embedded sandbox serves this machine only. Set sandbox.urls for a Ray cluster.")
+
+
+def is_local(config: DictConfig) -> bool:
+    """Whether the run starts its own Ray, on this machine alone."""
+    return config.trainer.nnodes == 1 and config.ray_kwargs.ray_init.get("address") in (None, "local")
+
+
+def planned_steps(config: DictConfig, task_count: int) -> int:
+    if config.data.train_max_samples > 0:
+        task_count = min(task_count, config.data.train_max_samples)
+    if task_count < config.data.train_batch_size:
+        raise ScirlError(
+            f"data.train_batch_size is {config.data.train_batch_size} but there are only {task_count} training tasks. "
+            "Lower it, or add tasks."
+        )
+    by_epochs = task_count // config.data.train_batch_size * config.trainer.total_epochs
+    return min(config.trainer.total_training_steps or by_epochs, by_epochs)
+
+
+async def check_sandbox(sandbox: Sandbox, seconds: float) -> None:
+    """Without this, a server that lacks scipy would look like a model whose every equation is wrong."""
+    execution = await sandbox.run("import numpy, scipy.optimize", seconds=seconds)
+    if execution.exit_code != 0:
+        reason = "it timed out" if execution.timed_out else execution.stderr.strip().rpartition("\n")[2]
+        raise ScirlError(
+            f"The sandbox cannot import numpy and scipy: {reason}. "
+            "Install them there, or raise sandbox.memory_mb or limits.call_seconds."
+        )
+
+
+def _require_count(config: DictConfig, key: str) -> None:
+    value = OmegaConf.select(config, key)
+    if not isinstance(value, int) or value < 1:
+        raise ScirlError(f"{key} must be a whole number of at least 1, not {value!r}.")
+
+
+def _check_model(config: DictConfig, settings: Settings) -> None:
+    if OmegaConf.is_missing(config.actor_rollout_ref.rollout, "name"):
+        raise ScirlError("Set actor_rollout_ref.rollout.name, or build the recipe on `cpu` instead of `base`.")
+    if config.actor_rollout_ref.model.path is None:
+        if "model_type" not in settings.new_model.config:
+            raise ScirlError("The recipe has no model. Set actor_rollout_ref.model.path, or describe a new_model.")
+        if not settings.warm_start.transcripts:
+            raise ScirlError(
+                "A new model learns its vocabulary and the tools from the warm start. "
+                "Raise warm_start.transcripts, or set actor_rollout_ref.model.path."
+            )
+
+
+def _check_sizes(config: DictConfig, settings: Settings) -> None:
+    actor, rollout, warm_start = config.actor_rollout_ref.actor, config.actor_rollout_ref.rollout, settings.warm_start
+    if warm_start.transcripts and not warm_start.steps:
+        raise ScirlError(f"warm_start.transcripts must be 0 or at least warm_start.batch_size={warm_start.batch_size}.")
+    if warm_start.transcripts and warm_start.batch_size % config.trainer.n_gpus_per_node:
+        raise ScirlError("warm_start.batch_size must be a multiple of trainer.n_gpus_per_node.")
+    if actor.ppo_mini_batch_size > config.data.train_batch_size:
+        raise ScirlError("actor_rollout_ref.actor.ppo_mini_batch_size must be at most data.train_batch_size.")
+    longest = rollout.prompt_length + rollout.response_length
+    room = actor.ppo_max_token_len_per_gpu * actor.get("ulysses_sequence_parallel_size", 1)
+    if actor.use_dynamic_bsz and room < longest:
+        raise ScirlError(
+            f"An episode may have {longest} tokens, more than a micro-batch holds. "
+            f"Raise actor_rollout_ref.actor.ppo_max_token_len_per_gpu to {longest}."
+        )

@@ -1,0 +1,100 @@
+"""Turns a recipe and overrides into one resolved config."""
+
+import importlib.util
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, cast
+
+import yaml
+from hydra import compose, initialize_config_dir
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from scirl.errors import ScirlError
+from scirl.training.keys import KeyChecker
+
+_PACKAGE = Path(__file__).parents[1]
+# A wheel has the recipes inside the package, a checkout beside it.
+RECIPE_FOLDER = _PACKAGE / "recipes" if (_PACKAGE / "recipes").is_dir() else _PACKAGE.parent / "recipes"
+_LAYERS = ("base", "cpu")
+
+
+def recipe_names() -> list[str]:
+    return sorted(path.stem for path in RECIPE_FOLDER.glob("*.yaml") if path.stem not in _LAYERS)
+
+
+def verl_folder() -> Path:
+    """Found without importing verl, which takes seconds."""
+    spec = importlib.util.find_spec("verl")
+    if spec is None or spec.origin is None:
+        raise ScirlError(
+            "Training needs verl. In the checkout, run `bash launch/setup.sh` or `pip install '.[train]'`."
+        )
+    return Path(spec.origin).parent
+
+
+def load_recipe(recipe: str, overrides: Sequence[str] = ()) -> DictConfig:
+    """`recipe` is a shipped recipe's name or a YAML path. `overrides` are in Hydra's syntax."""
+    path = _find(recipe)
+    try:
+        groups = [text for text in overrides if text.startswith("model_engine=")]
+        config = _compose(path, groups)
+        checker = KeyChecker(_compose(RECIPE_FOLDER / "cpu.yaml", groups), verl_folder())
+        checker.check_tree(config)
+        checked = [_checked_override(text, checker) for text in overrides if text not in groups]
+        if checked:
+            config = _compose(path, [*groups, *checked])
+        return OmegaConf.create(cast(dict[str, Any], OmegaConf.to_container(config, resolve=True)))
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError) as error:
+        reason = " ".join(str(error).split("\n\n")[0].split())
+        raise ScirlError(f"The recipe {recipe} cannot be composed: {reason}") from None
+
+
+def compose_verl_config(name: str) -> DictConfig:
+    with initialize_config_dir(str(verl_folder() / "trainer" / "config"), version_base=None):
+        return compose(name)
+
+
+def _find(recipe: str) -> Path:
+    if recipe in recipe_names():
+        return RECIPE_FOLDER / f"{recipe}.yaml"
+    path = Path(recipe).expanduser().resolve()
+    if not path.is_file():
+        raise ScirlError(f"There is no recipe {recipe!r}. Use {', '.join(recipe_names())}, or a YAML file's path.")
+    if path.suffix != ".yaml":
+        raise ScirlError(f"Rename {recipe} to end in .yaml: Hydra reads no other ending.")
+    return path
+
+
+def _compose(path: Path, overrides: Sequence[str]) -> DictConfig:
+    folders = [f"file://{folder}" for folder in (RECIPE_FOLDER, verl_folder() / "trainer" / "config")]
+    with initialize_config_dir(str(path.parent), version_base=None):
+        config = compose(path.name, [f"hydra.searchpath={json.dumps(folders, ensure_ascii=False)}", *overrides])
+    if "actor_rollout_ref" not in config or "warm_start" not in config or "transfer_queue" not in config:
+        raise ScirlError(f"{path} does not build on a recipe. Start it with the line `defaults: [quickstart, _self_]`.")
+    return config
+
+
+def _checked_override(text: str, checker: KeyChecker) -> str:
+    """Returns the override in the form that Hydra needs, whether or not the recipe already has the key."""
+    key, equals, value = text.partition("=")
+    if text.startswith("~"):
+        return text
+    if not equals:
+        raise ScirlError(f"{text!r} is not an override. Write it as KEY=VALUE.")
+    try:
+        (override,) = OverridesParser.create().parse_overrides([text])
+    except HydraException:
+        if value.startswith(("[", "{", "'", '"')):
+            raise ScirlError(f"The value in {text!r} cannot be read. Check its brackets and quotes.") from None
+        # Hydra's grammar refuses plain text such as a path with brackets or accents.
+        value = json.dumps(value, ensure_ascii=False)
+        (override,) = OverridesParser.create().parse_overrides([f"{key}={value}"])
+    if override.is_sweep_override():
+        raise ScirlError(f"{text!r} has several values. Write a list as {key}=[{value}].")
+    if not text.startswith("++"):
+        checker.check(override.key_or_group, override.value(), adding=text.startswith("+"))
+    return f"++{override.key_or_group}={value}"

@@ -1,0 +1,149 @@
+"""The layout of a run folder, and the rules for going on with one."""
+
+import fcntl
+import json
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, cast
+
+import yaml
+from omegaconf import DictConfig, OmegaConf
+
+from scirl.agent import Episode
+from scirl.errors import ScirlError
+from scirl.files import remove, write_text
+from scirl.training.keys import flatten
+
+FORMAT_VERSION = 1
+
+_HEADER = "# scirl run, format_version: "
+_FREE_TO_CHANGE = re.compile(
+    r"(sandbox|groups|ray_kwargs|transfer_queue)\..*|check_memory|limits\.\w+_seconds|.*\.(project|experiment)_name"
+    r"|trainer\.(total_training_steps|total_epochs|save_freq|test_freq|logger|max_actor_ckpt_to_keep)"
+    r"|.*_max_token_len_per_gpu|.*\.(max_num_seqs|gpu_memory_utilization|num_workers|enable_gradient_checkpointing)"
+)
+_SHAPES_THE_WARM_START = re.compile(
+    r"seed|(generated_tasks|new_model|warm_start)\..*|data\.(train_files|val_files|apply_chat_template_kwargs.*)"
+    r"|actor_rollout_ref\.(model\.(path|custom_chat_template)|rollout\.multi_turn\.format)"
+)
+
+
+class RunFolder:
+    def __init__(self, root: str | Path) -> None:
+        self.root = Path(root).expanduser().resolve()
+        self.config = self.root / "config.yaml"
+        self.metrics = self.root / "metrics.jsonl"
+        self.summary = self.root / "summary.json"
+        self.episodes = self.root / "episodes"
+        self.checkpoints = self.root / "checkpoints"
+        self.export = self.root / "hf"
+        self.logs = self.root / "logs"
+        self.train_tasks = self.root / "tasks" / "train.parquet"
+        self.held_out_tasks = self.root / "tasks" / "held_out.parquet"
+        self.transcripts = self.root / "warm_start" / "transcripts.jsonl"
+        self.warm_model = self.root / "warm_start" / "hf"
+        self.new_model = self.root / "new_model"
+        self.work = self.root / "work"
+
+    @contextmanager
+    def claim(self, config: DictConfig) -> Iterator[None]:
+        """Hold the folder for this config: a new run, or the same run going on."""
+        try:
+            self.root.mkdir(parents=True, exist_ok=True)
+            if not self.config.exists() and any(not path.name.startswith(".") for path in self.root.iterdir()):
+                raise ScirlError(f"{self.root} is not empty and is not a run. Choose another folder with --out.")
+            lock = (self.root / ".lock").open("w")
+        except OSError as error:
+            raise ScirlError(f"Cannot write to {self.root}: {error.strerror}. Choose another --out.") from None
+        with lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise ScirlError(f"Another scirl is using {self.root}. Wait for it, or choose another --out.") from None
+            except OSError:
+                pass  # some cluster file systems have no locks
+            if self.config.exists():
+                self._reconcile(config)
+            write_text(self.config, f"{_HEADER}{FORMAT_VERSION}\n{OmegaConf.to_yaml(config)}")
+            self.logs.mkdir(exist_ok=True)
+            self.work.mkdir(exist_ok=True)
+            yield
+
+    def read_config(self) -> DictConfig:
+        try:
+            text = self.config.read_text(encoding="utf-8")
+            header = re.match(rf"{_HEADER}(\d+)\n", text)
+            config = OmegaConf.create(text)
+        except (OSError, ValueError, yaml.YAMLError):
+            header = None
+        if header is None:
+            raise ScirlError(f"{self.root} is not a scirl run: it has no config.yaml written by scirl.")
+        if int(header[1]) > FORMAT_VERSION:
+            raise ScirlError(f"{self.root} has format version {header[1]}, from a newer scirl. Upgrade scirl.")
+        return cast(DictConfig, config)
+
+    def _reconcile(self, config: DictConfig) -> None:
+        """Refuse a change that would mix two experiments. Work that trained nothing is simply redone."""
+        old, new = (dict(flatten(cast(Any, OmegaConf.to_container(tree)))) for tree in (self.read_config(), config))
+        changed = sorted(key for key in old | new if old.get(key) != new.get(key))
+        if self.last_step():
+            clashes = [key for key in changed if not _FREE_TO_CHANGE.fullmatch(key)]
+        elif self.warm_model.exists():
+            clashes = [key for key in changed if _SHAPES_THE_WARM_START.fullmatch(key)]
+        else:
+            clashes = []
+            for path in (self.train_tasks.parent, self.transcripts, self.new_model):
+                remove(path)
+        if clashes:
+            key = min(clashes, key=len)  # the others often follow from it
+            raise ScirlError(
+                f"{self.root} holds a run with {key}={old.get(key)}, not {new.get(key)}. "
+                "Repeat its settings to resume it, or start another run with --out."
+            )
+
+    def last_step(self) -> int:
+        """The step of the newest complete checkpoint, or 0. verl writes this marker after everything else."""
+        marker = self.checkpoints / "latest_checkpointed_iteration.txt"
+        if not marker.exists():
+            return 0
+        text = marker.read_text().strip()
+        if not text.isdigit() or not self.checkpoint(int(text)).is_dir():
+            raise ScirlError(f"{marker} names no checkpoint. Write into it the step of the newest complete one.")
+        return int(text)
+
+    def checkpoint(self, step: int) -> Path:
+        return self.checkpoints / f"global_step_{step}"
+
+    def episode_file(self, kind: str, step: int) -> Path:
+        """`kind` is "train" or "held_out"."""
+        return self.episodes / f"{kind}-{step:06d}.jsonl"
+
+    def read_metrics(self) -> list[dict[str, Any]]:
+        lines = self.metrics.read_text().splitlines(keepends=True) if self.metrics.exists() else []
+        return [json.loads(line) for line in lines if line.endswith("\n")]
+
+    def add_metrics(self, row: dict[str, Any]) -> None:
+        with self.metrics.open("a") as file:
+            file.write(json.dumps(row) + "\n")
+
+    def rewind(self, step: int) -> None:
+        """Forget what was logged after the checkpoint at `step`, since those steps will be taken again."""
+        rows = [row for row in self.read_metrics() if 0 < step >= row["step"]]
+        write_text(self.metrics, "".join(json.dumps(row) + "\n" for row in rows))
+        kept = {self.episode_file("held_out", row["step"]) for row in rows if "held_out/reward" in row}
+        kept |= {self.episode_file("train", earlier) for earlier in range(1, step + 1)}
+        for path in {*self.episodes.glob("train-*.jsonl"), *self.episodes.glob("held_out-*.jsonl")} - kept:
+            path.unlink()
+
+
+def read_episodes(path: Path) -> list[Episode]:
+    with path.open("rb") as file:
+        return [Episode.model_validate_json(line) for line in file]
+
+
+def append_episodes(path: Path, episodes: Iterable[Episode]) -> None:
+    path.parent.mkdir(exist_ok=True)
+    with path.open("a", encoding="utf-8") as file:
+        file.writelines(episode.model_dump_json() + "\n" for episode in episodes)

@@ -1,0 +1,104 @@
+"""scirl's own part of a config, typed. Defaults live in recipes/base.yaml."""
+
+from typing import Annotated, Any, Self
+
+from omegaconf import DictConfig, OmegaConf
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    field_validator,
+)
+
+from scirl.agent import Limits
+from scirl.errors import ScirlError, describe_invalid
+from scirl.sandbox.client import HttpSandbox, run_code_url
+
+# Where verl has a key for a limit, that key is the one that sets it.
+_LIMITS_IN_VERL = {
+    "turns": "actor_rollout_ref.rollout.multi_turn.max_assistant_turns",
+    "tokens": "actor_rollout_ref.rollout.response_length",
+    "calls_per_turn": "actor_rollout_ref.rollout.multi_turn.max_parallel_calls",
+    "output_characters": "actor_rollout_ref.rollout.multi_turn.max_tool_response_length",
+}
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class GeneratedTasks(_Section):
+    train: Annotated[int, Field(ge=1, le=1_000_000)]
+    held_out: Annotated[int, Field(ge=1, le=1_000_000)]
+    rows: Annotated[int, Field(ge=10, le=100_000)]
+
+
+class NewModel(_Section):
+    vocab_size: Annotated[int, Field(ge=300)]
+    config: dict[str, Any]
+
+
+class WarmStart(_Section):
+    transcripts: Annotated[int, Field(ge=0, le=100_000)]
+    epochs: PositiveInt
+    batch_size: PositiveInt
+    lr: PositiveFloat
+
+    @property
+    def steps(self) -> int:
+        return self.transcripts // self.batch_size * self.epochs
+
+
+class Groups(_Section):
+    max_lost_share: Annotated[float, Field(ge=0, lt=1)]
+    patience: PositiveInt
+    leave_out_void: bool
+
+
+class SandboxSettings(_Section):
+    urls: list[str]
+    memory_mb: Annotated[int, Field(ge=64, le=2**20)]
+    concurrency: PositiveInt
+    workers: Annotated[int, Field(ge=1, le=1024)] | None
+
+    @field_validator("urls", mode="before")
+    @classmethod
+    def _one_or_many(cls, urls: Any) -> Any:
+        return [run_code_url(str(url)) for url in (urls if isinstance(urls, list) else [urls] if urls else [])]
+
+
+class Settings(_Section):
+    seed: Annotated[NonNegativeInt, Field(lt=2**31)]
+    generated_tasks: GeneratedTasks
+    new_model: NewModel
+    warm_start: WarmStart
+    limits: Limits
+    groups: Groups
+    sandbox: SandboxSettings
+    check_memory: bool
+
+    @classmethod
+    def of(cls, config: DictConfig) -> Self:
+        values: Any = OmegaConf.to_container(OmegaConf.masked_copy(config, list(cls.model_fields)))
+        from_verl = {name: OmegaConf.select(config, key) for name, key in _LIMITS_IN_VERL.items()}
+        try:
+            return cls.model_validate(values | {"limits": (values.get("limits") or {}) | from_verl})
+        except ValidationError as error:
+            reason = describe_invalid(error)
+            for name, key in _LIMITS_IN_VERL.items():
+                reason = reason.replace(f"limits.{name}=", f"{key}=")
+            raise ScirlError(f"Invalid setting: {reason}.") from None
+
+    def connect(self, urls: list[str], token: str | None) -> HttpSandbox:
+        """Each of a call's three attempts may take a third of the grace period."""
+        return HttpSandbox(
+            urls,
+            token=token,
+            memory_mb=self.sandbox.memory_mb,
+            concurrency=self.sandbox.concurrency,
+            reply_seconds=self.limits.grace_seconds / 3,
+        )

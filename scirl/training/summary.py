@@ -1,0 +1,40 @@
+"""What the held-out episodes of a training run come to."""
+
+import json
+from collections import defaultdict
+from statistics import fmean, median
+from typing import Any
+
+from scirl.files import write_text
+from scirl.training.groups import batch_metrics
+from scirl.training.run_folder import FORMAT_VERSION, RunFolder, read_episodes
+
+
+def held_out_metrics(run: RunFolder, step: int) -> dict[str, float]:
+    """Empty unless the model was evaluated at this step."""
+    path = run.episode_file("held_out", step)
+    if not path.exists():
+        return {}
+    return {f"held_out/{name}": value for name, value in batch_metrics(read_episodes(path)).items()}
+
+
+def write_summary(run: RunFolder) -> dict[str, Any]:
+    """The held-out figures are null where that evaluation was switched off."""
+    steps, rows = run.last_step(), run.read_metrics()
+    held_out = {row["step"]: row["held_out/reward"] for row in rows if "held_out/reward" in row}
+    values: dict[str, list[float]] = defaultdict(list)
+    for episode in read_episodes(run.episode_file("held_out", steps)) if steps in held_out else []:
+        for name, value in {"reward": episode.reward, **episode.metrics, **episode.common_metrics()}.items():
+            if value is not None:
+                values[name].append(value)
+    summary = {
+        "format_version": FORMAT_VERSION,
+        "steps": steps,
+        "reward_before": held_out.get(0),
+        "reward_after": held_out.get(steps),
+        "lost_episodes": int(sum(row.get("train/lost", 0) + row.get("held_out/lost", 0) for row in rows)),
+        "metrics": {name: fmean(column) for name, column in values.items()},
+        "medians": {name: median(column) for name, column in values.items()},
+    }
+    write_text(run.summary, json.dumps(summary, indent=2) + "\n")
+    return summary

@@ -1,0 +1,156 @@
+"""The configs and environment variables that verl's two trainers are started with."""
+
+import os
+import secrets
+from collections.abc import Sequence
+from pathlib import Path
+from typing import cast
+
+from omegaconf import DictConfig, OmegaConf
+
+from scirl.machine import usable_cores
+from scirl.training.preflight import is_local
+from scirl.training.recipes import compose_verl_config
+from scirl.training.resources import ray_cpus
+from scirl.training.run_folder import RunFolder
+from scirl.training.settings import WarmStart
+
+
+def sft_config(config: DictConfig, warm_start: WarmStart, run: RunFolder, model: Path) -> DictConfig:
+    """The warm start trains the actor's model with the actor's engine settings."""
+    actor = config.actor_rollout_ref.actor
+    sft = compose_verl_config("sft_trainer_engine")
+    OmegaConf.set_struct(sft, False)
+    sft.model = OmegaConf.merge(config.actor_rollout_ref.model, {"path": str(model)})
+    sft.engine = OmegaConf.merge(actor.fsdp_config, {"strategy": actor.strategy})
+    ours = {
+        "data": {
+            "train_files": str(sft_data(run)),
+            "train_batch_size": warm_start.batch_size,
+            "max_token_len_per_gpu": actor.ppo_max_token_len_per_gpu,
+            "custom_cls": {"path": "pkg://scirl.verl.datasets", "name": "TranscriptDataset"},
+            "num_workers": 0,
+        },
+        "optim": {
+            "lr": warm_start.lr,
+            "lr_scheduler_type": "cosine",
+            "lr_warmup_steps_ratio": 0.05,
+            "min_lr_ratio": 0.1,
+        },
+        "checkpoint": {"save_contents": ["hf_model"]},
+        "trainer": {
+            "default_local_dir": str(run.work / "sft"),
+            "total_epochs": warm_start.epochs,
+            "logger": ["console", "file"],
+            "resume_mode": "disable",
+            "device": config.trainer.device,
+            "n_gpus_per_node": config.trainer.n_gpus_per_node,
+        },
+    }
+    return cast(DictConfig, OmegaConf.merge(sft, ours))
+
+
+def sft_data(run: RunFolder) -> Path:
+    return run.work / "sft.parquet"
+
+
+def ppo_config(config: DictConfig, run: RunFolder, model: Path, steps: int, urls: Sequence[str]) -> DictConfig:
+    trainer, resumed = config.trainer, run.last_step()
+    ours = {
+        "sandbox": {"urls": list(urls)},
+        "data": {"train_files": str(run.train_tasks), "val_files": str(run.held_out_tasks)},
+        "actor_rollout_ref": {"model": {"path": str(model)}, "rollout": {"calculate_log_probs": True}},
+        "trainer": {
+            "default_local_dir": str(run.checkpoints),
+            "total_training_steps": steps,
+            "save_freq": trainer.save_freq if trainer.save_freq > 0 else steps,  # the export needs the last step
+            # On resuming, only to make up for a last evaluation that was interrupted.
+            "val_before_train": resumed == steps if resumed else trainer.val_before_train,
+            "logger": sorted({"file", *([trainer.logger] if isinstance(trainer.logger, str) else trainer.logger)}),
+            "v1": {"sampler": {"sampler_kwargs": {"config_file": str(run.work / "ppo.yaml"), "run": str(run.root)}}},
+        },
+    }
+    ppo = cast(DictConfig, OmegaConf.merge(config, ours))
+    agent = ppo.actor_rollout_ref.rollout.agent
+    agent.agent_loop_config_path = agent.agent_loop_config_path or str(
+        Path(__file__).parents[1] / "verl/agent_loop.yaml"
+    )
+    ray_init = ppo.ray_kwargs.ray_init
+    # A running cluster does not inherit the driver's environment, and the driver's HOME is not the user's.
+    for_workers = backend_variables(config) | {"VERL_FILE_LOGGER_PATH": str(metrics_log(run)), "HOME": str(Path.home())}
+    ray_init.runtime_env.env_vars = for_workers | dict(ray_init.runtime_env.get("env_vars") or {})
+    if is_local(config):
+        ray_init.address, ray_init.num_cpus = "local", ray_cpus(config)
+    return ppo
+
+
+def metrics_log(run: RunFolder) -> Path:
+    return run.work / "verl_metrics.jsonl"
+
+
+def backend_variables(config: DictConfig) -> dict[str, str]:
+    variables = {"HF_HUB_DISABLE_TELEMETRY": "1", "RAY_USAGE_STATS_ENABLED": "0"}
+    if config.trainer.device == "cpu":
+        modules = ["scirl.verl.cpu.plugin", os.environ.get("VERL_USE_EXTERNAL_MODULES")]
+        variables |= {
+            "VERL_PLATFORM": "cpu",
+            "VERL_USE_EXTERNAL_MODULES": ",".join(filter(None, modules)),
+            "OMP_NUM_THREADS": str(max(1, min(usable_cores(), 16) // config.trainer.n_gpus_per_node)),
+            "TOKENIZERS_PARALLELISM": "false",
+            "TQ_NUM_THREADS": "1",  # TransferQueue's default of 8 logs a warning on every transfer
+        }
+    return variables
+
+
+def stage_variables(config: DictConfig, scratch: Path) -> dict[str, str]:
+    """The whole environment of a stage. `scratch` is an empty folder with a short path."""
+    variables = {**os.environ, **backend_variables(config), "HYDRA_FULL_ERROR": "1", "PYTHONUNBUFFERED": "1"}
+    if config.trainer.device == "cpu":
+        variables.pop("CUDA_VISIBLE_DEVICES", None)  # Ray would check its logical GPUs against it
+        if is_local(config):
+            # A file instead of torch's TCP store, which listens on every interface.
+            variables["DIST_INIT_METHOD"] = f"file://{scratch}/rendezvous"
+            variables["GLOO_SOCKET_IFNAME"] = "lo" if Path("/sys/class/net/lo").exists() else "lo0"
+    return variables
+
+
+def rank_variables(rank: int, ranks: int, scratch: Path) -> dict[str, str]:
+    """What torchrun would set for a rank of the warm start. It is not used because its workers leave our session."""
+    return {
+        "RANK": str(rank),
+        "LOCAL_RANK": str(rank),
+        "WORLD_SIZE": str(ranks),
+        "LOCAL_WORLD_SIZE": str(ranks),
+        "DIST_INIT_METHOD": f"file://{scratch}/rendezvous?rank={rank}&world_size={ranks}",
+        "MASTER_ADDR": "127.0.0.1",  # verl reads these two, though the ranks meet through the file
+        "MASTER_PORT": "0",
+    }
+
+
+def ray_variables(config: DictConfig, scratch: Path) -> dict[str, str]:
+    """For the driver, which starts Ray's daemons."""
+    if not is_local(config):
+        return {}
+    # Even with usage statistics off, Ray probes cloud metadata addresses unless this file is in HOME.
+    (scratch / "ray_bootstrap_config.yaml").write_text("{}\n")
+    return {
+        "HOME": str(scratch),
+        "PYTHONUSERBASE": os.environ.get("PYTHONUSERBASE", str(Path.home() / ".local")),
+        "RAY_AUTH_MODE": "token",  # by variable: Ray would keep its own in a HOME that the workers do not have
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "RAY_TMPDIR": str(scratch),
+        "RAY_USAGE_STATS_REPORT_URL": "none",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # loopback addresses only, on Linux too
+        "RAY_DEDUP_LOGS": "0",
+        "RAY_COLOR_PREFIX": "0",
+        "RAY_worker_niceness": "0",  # at the default of 15, workers starve on a busy machine
+        "RAY_prestart_worker_first_driver": "0",  # no idle Python process per logical CPU
+        "RAY_enable_worker_prestart": "0",
+    }
+
+
+def hydra_arguments(config: DictConfig, path: Path) -> list[str]:
+    """Save a config, and return the arguments that make one of verl's entry points read it."""
+    OmegaConf.save(config, path)
+    quiet = ["hydra.output_subdir=null", "hydra.run.dir=.", "hydra/job_logging=none"]  # or it litters the cwd
+    return ["--config-path", str(path.parent), "--config-name", path.name, *quiet]

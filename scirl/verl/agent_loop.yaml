@@ -1,0 +1,2 @@
+- name: scirl
+  _target_: scirl.verl.agent_loop.EpisodeLoop

@@ -1,0 +1,104 @@
+"""The stage before any training: builds a new model, checks template and prompts, and tokenises the transcripts."""
+
+import asyncio
+import itertools
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import cast
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from omegaconf import DictConfig
+from transformers import AutoTokenizer
+
+from scirl.agent import Episode, Sandbox, Task, ToolSchema
+from scirl.agent.chat_template import FALLBACK, ChatTemplate
+from scirl.data_prep.task_files import TaskFile
+from scirl.envs import make_environment
+from scirl.errors import ScirlError
+from scirl.training.run_folder import RunFolder, read_episodes
+from scirl.training.settings import Settings
+from scirl.training.verl_configs import sft_data
+from scirl.verl.new_model import build_model, train_tokenizer
+from scirl.verl.templates import chat_template
+from scirl.verl.transcripts import replay
+
+_NO_SANDBOX = cast(Sandbox, None)  # prompts and schemas need none
+
+_Transcript = tuple[Episode, list[ToolSchema]]
+
+
+def prepare(run: RunFolder, model: Path) -> list[str]:
+    """Returns what the user should be told."""
+    config = run.read_config()
+    settings = Settings.of(config)
+    transcripts = [] if run.warm_model.exists() or not settings.warm_start.transcripts else _read_transcripts(run)
+    if model == run.new_model:
+        blank = chat_template(config, train_tokenizer([], settings.new_model.vocab_size))
+        texts = (blank.render(episode.messages, tools) for episode, tools in transcripts)
+        build_model(settings.new_model, texts, settings.seed, model)
+    options = config.actor_rollout_ref.model
+    tokenizer = AutoTokenizer.from_pretrained(
+        options.tokenizer_path or model, trust_remote_code=options.trust_remote_code
+    )
+    template = chat_template(config, tokenizer)
+    for task in itertools.chain(TaskFile(run.train_tasks), TaskFile(run.held_out_tasks)):
+        _check_prompt(task, template, config.actor_rollout_ref.rollout.prompt_length)
+    if transcripts:
+        asyncio.run(_tokenise(transcripts, template, config, sft_data(run)))
+    return list(template_notes(template))
+
+
+def template_notes(template: ChatTemplate) -> Iterator[str]:
+    if template.format_name == FALLBACK:
+        yield "Tool calls: through the fallback, which describes the tools in the system message."
+    else:
+        yield f"Tool calls: in the {template.format_name} format."
+    if template.rewrites_history():
+        yield (
+            "Warning: the chat template rewrites earlier turns. Training keeps them as they were sampled, "
+            "so a chat endpoint will show the model a different context."
+        )
+
+
+def _read_transcripts(run: RunFolder) -> list[_Transcript]:
+    """The transcripts go round the training tasks in order."""
+    episodes = read_episodes(run.transcripts)
+    tasks = itertools.islice(TaskFile(run.train_tasks), len(episodes))
+    schemas = [[tool.schema for tool in make_environment(task, _NO_SANDBOX).tools()] for task in tasks]
+    return list(zip(episodes, itertools.cycle(schemas)))
+
+
+def _check_prompt(task: Task, template: ChatTemplate, limit: int) -> None:
+    environment = make_environment(task, _NO_SANDBOX)
+    text = template.render(environment.opening_messages(), [tool.schema for tool in environment.tools()])
+    length = len(template.tokenizer.encode(text, add_special_tokens=False))
+    if length > limit:
+        raise ScirlError(
+            f"The prompt of task {task.id} has {length} tokens. Raise data.max_prompt_length from {limit}."
+        )
+
+
+async def _tokenise(transcripts: Sequence[_Transcript], template: ChatTemplate, config: DictConfig, path: Path) -> None:
+    limits, rows = Settings.of(config).limits, []
+    for episode, tools in transcripts:
+        policy = await replay(template, episode.messages, tools)
+        longest_turn = max(len(list(run)) for sampled, run in itertools.groupby(policy.mask) if sampled)
+        for key, length, limit in (
+            ("limits.turn_tokens", longest_turn, limits.turn_tokens),
+            ("data.max_response_length", len(policy.response_ids), limits.tokens),
+        ):
+            if length > limit:
+                raise ScirlError(
+                    f"The warm start would teach {length} tokens where {key} allows {limit}, "
+                    f"on task {episode.task_id}. Raise {key}."
+                )
+        mask = [0] * len(policy.prompt_ids) + policy.mask
+        rows.append({"input_ids": policy.prompt_ids + policy.response_ids, "loss_mask": mask})
+    pq.write_table(pa.Table.from_pylist(rows), path)
+
+
+if __name__ == "__main__":
+    run_folder, model_folder, notes_file = sys.argv[1:]
+    Path(notes_file).write_text("\n".join(prepare(RunFolder(run_folder), Path(model_folder))), encoding="utf-8")
