@@ -1,4 +1,4 @@
-"""Every place where scirl reaches into verl's internals. tests/verl/test_patches.py fails when one of them moves.
+"""Every place where scirl reaches into verl's internals. tests/test_verl_patches.py fails when one of them moves.
 
 Two are overrides of private methods, and live with their classes:
 - `sampler.EpisodeSampler._wait_for_next_poll`: verl waits for rollouts with no deadline and offers no hook.
@@ -8,6 +8,7 @@ Two are overrides of private methods, and live with their classes:
 import functools
 from typing import Any
 
+import torch
 import torch.distributed
 
 
@@ -20,6 +21,17 @@ def accept_duplicate_backend() -> None:
         original("gloo" if backend == "cpu:gloo,cpu:gloo" else backend, *args, **kwargs)
 
     torch.distributed.init_process_group = init_process_group
+
+
+def vectorise_log_probs() -> None:
+    """Without flash-attn verl loops in Python over every token, which is about half of a small model's update."""
+    from verl.utils import torch_functional
+
+    torch_functional.logprobs_from_logits_v2 = log_probs_of_labels
+
+
+def log_probs_of_labels(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    return logits.log_softmax(-1).gather(-1, labels.unsqueeze(-1)).squeeze(-1)
 
 
 def register_rollout_adapter(name: str, class_path: str) -> None:

@@ -87,7 +87,7 @@ def read_json(text: str, start: int = 0) -> tuple[Any, int]:
 
 def typed_arguments(name: str, raw: dict[str, str], tools: Sequence[ToolSchema]) -> dict[str, Any]:
     """Formats that write values as raw text leave their types to the tool's schema."""
-    function = next((tool["function"] for tool in tools if tool["function"]["name"] == name), {})
+    function: dict[str, Any] = next((tool["function"] for tool in tools if tool["function"]["name"] == name), {})
     properties = function.get("parameters", {}).get("properties", {})
     return {key: _typed(value, properties.get(key, {}).get("type", "string")) for key, value in raw.items()}
 

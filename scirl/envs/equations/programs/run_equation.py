@@ -63,7 +63,7 @@ def fit(model: Model, targets: np.ndarray) -> np.ndarray:
 
 def parameters_in_use(model: Model, random: np.random.Generator) -> list[int]:
     """A parameter is in use if moving it changes a prediction."""
-    used = set()
+    used: set[int] = set()
     for point in (np.ones(PARAMETER_COUNT), random.uniform(0.1, 0.9, PARAMETER_COUNT)):
         reference = model(point)
         for index in set(range(PARAMETER_COUNT)) - used:

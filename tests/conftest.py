@@ -1,0 +1,28 @@
+import asyncio
+import threading
+from contextlib import AsyncExitStack
+
+import pytest
+from hypothesis import settings
+
+from scirl.sandbox.client import HttpSandbox
+from scirl.sandbox.server import embedded_server
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def server():
+    """One real sandbox server for all tests, on an event loop of its own."""
+    loop, stack = asyncio.new_event_loop(), AsyncExitStack()
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    yield asyncio.run_coroutine_threadsafe(stack.enter_async_context(embedded_server(2)), loop).result()
+    asyncio.run_coroutine_threadsafe(stack.aclose(), loop).result()
+    loop.call_soon_threadsafe(loop.stop)
+
+
+@pytest.fixture
+async def sandbox(server):
+    async with HttpSandbox([server.url], token=server.token) as client:
+        yield client

@@ -1,0 +1,88 @@
+"""Each test fails when the part of verl or Ray that a patch relies on moves."""
+
+import inspect
+from pathlib import Path
+
+import pytest
+import ray
+import torch
+import verl
+from verl.trainer.ppo.v1.replay_buffer import ReplayBuffer, ReplayBufferAsync
+from verl.utils import distributed, torch_functional
+from verl.workers.engine import FSDPEngineWithLMHead
+from verl.workers.rollout import base
+
+from scirl.errors import ScirlError
+from scirl.training.recipes import load_recipe
+from scirl.training.run_folder import RunFolder
+from scirl.training.verl_configs import ray_variables
+from scirl.verl import patches, sampler
+
+
+def test_the_pinned_verl_is_installed():
+    assert verl.__version__ == "0.9.1"
+
+
+def test_verl_still_names_the_cpu_backend_twice():
+    for function in (distributed.initialize_global_process_group, distributed.initialize_global_process_group_ray):
+        assert 'f"cpu:gloo,{get_device_name()}:{get_nccl_backend()}"' in inspect.getsource(function)
+
+
+def test_our_log_probabilities_equal_verls_and_take_their_place(monkeypatch):
+    logits, labels = torch.linspace(-9, 9, 35).sin().reshape(5, 7), torch.arange(5)
+    assert torch.allclose(
+        patches.log_probs_of_labels(logits, labels), torch_functional.logprobs_from_logits_v2(logits, labels)
+    )
+    monkeypatch.setattr(torch_functional, "FLAH_ATTN_CROSS_ENTROPY_LOSS_AVAILABLE", False)
+    monkeypatch.setattr(torch_functional, "logprobs_from_logits_v2", None)
+    patches.vectorise_log_probs()
+    assert torch_functional.logprobs_from_logits(logits, labels).shape == (5,)
+    assert "logprobs_from_logits_v2(" in inspect.getsource(torch_functional.logprobs_from_logits)
+
+
+def test_a_registered_adapter_is_found(monkeypatch):
+    monkeypatch.setattr(base, "_ROLLOUT_REGISTRY", dict(base._ROLLOUT_REGISTRY))
+    patches.register_rollout_adapter("probe", "pathlib.Path")
+    assert base.get_rollout_class("probe", "async") is Path
+
+
+def test_the_engine_still_offloads_where_we_override_it():
+    source = inspect.getsource(FSDPEngineWithLMHead._build_fsdp_module)
+    assert "self.engine_config.forward_only" in source
+    assert "pin_memory=True" in source
+
+
+def test_the_sampler_gives_up_on_a_prompt_that_never_leaves_running(tmp_path, monkeypatch):
+    for waiting in (ReplayBuffer.sample, ReplayBufferAsync.wait_for_sampleable):
+        assert "self._wait_for_next_poll(partition_id, last_debug_time)" in inspect.getsource(waiting)
+    stuck = {"train": {"uid": {"is_prompt": True, "status": "running", "global_steps": 1}}}
+    monkeypatch.setattr(sampler.tq, "kv_list", lambda: stuck)
+    monkeypatch.setattr(sampler, "_WORKER_START_SECONDS", 0)
+    config = load_recipe("smoke", [f"limits.{name}_seconds=0.05" for name in ("call", "episode", "grace")])
+    buffer = sampler.EpisodeSampler(
+        config,
+        RunFolder(tmp_path),
+        trainer_mode="sync",
+        trainer_config={},
+        max_off_policy_threshold=None,
+        max_off_policy_strategy="drop",
+        sampler_kwargs={},
+        poll_interval=0.05,
+    )
+    with pytest.raises(ScirlError, match="no episode has ended"):
+        buffer.sample(global_steps=1, partition_id="train", batch_size=1)
+
+
+def test_ray_makes_no_cloud_probe(tmp_path, monkeypatch):
+    from ray._common.usage import usage_lib
+
+    head = Path(ray.__file__).parent / "dashboard" / "modules" / "usage_stats" / "usage_stats_head.py"
+    assert 'os.path.expanduser("~/ray_bootstrap_config.yaml")' in head.read_text()
+    probes = []
+    monkeypatch.setattr(usage_lib, "get_cloud_from_metadata_requests", lambda: probes.append("probe"))
+    home = Path(ray_variables(load_recipe("smoke"), tmp_path)["HOME"])
+
+    usage_lib.get_cluster_config_to_report(str(home / "ray_bootstrap_config.yaml"))
+    assert not probes
+    usage_lib.get_cluster_config_to_report(str(home / "absent.yaml"))
+    assert probes
