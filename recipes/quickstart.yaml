@@ -6,17 +6,18 @@ defaults:
 new_model:
   config:
     model_type: qwen3
-    hidden_size: 128
-    intermediate_size: 256
+    hidden_size: 96
+    intermediate_size: 192
     num_hidden_layers: 2
     num_attention_heads: 4
     num_key_value_heads: 4
-    head_dim: 32
+    head_dim: 24
+    initializer_range: 0.05
     tie_word_embeddings: true
 warm_start:
   transcripts: 1536
-  epochs: 4
-  batch_size: 16
+  epochs: 8
+  batch_size: 8
   lr: 3.0e-3
 limits:
   turn_tokens: 48
@@ -34,6 +35,8 @@ actor_rollout_ref:
   actor:
     ppo_max_token_len_per_gpu: 4096
     optim: {lr: 5.0e-4}
+    use_kl_loss: true  # or the model stops writing a final reply, and relies on its best evaluation being scored
+    kl_loss_coef: 0.03
   rollout:
     multi_turn: {max_assistant_turns: 4, max_tool_response_length: 200}
 trainer:

@@ -96,6 +96,7 @@ def backend_variables(config: DictConfig) -> dict[str, str]:
             "VERL_PLATFORM": "cpu",
             "VERL_USE_EXTERNAL_MODULES": ",".join(filter(None, modules)),
             "OMP_NUM_THREADS": str(max(1, min(usable_cores(), 16) // config.trainer.n_gpus_per_node)),
+            "OMP_WAIT_POLICY": "PASSIVE",  # spinning threads make a step several times slower on a busy machine
             "TOKENIZERS_PARALLELISM": "false",
             "TQ_NUM_THREADS": "1",  # TransferQueue's default of 8 logs a warning on every transfer
         }

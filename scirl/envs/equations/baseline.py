@@ -10,7 +10,7 @@ from scirl.agent import Message, TokenBudget, ToolCall, ToolSchema, Turn
 
 _SHAPES = ("{}", "{}**2", "{}**3", "np.sin({})", "np.tanh({})", "np.exp(-{})", "np.sqrt(np.abs({}))")
 _PAIR_SHAPES = ("{} * {}", "{}**2 * {}", "{} * {}**2")
-_FIRST_TERMS = (2, 4)
+_FIRST_TERMS = (2, 5)
 _MAX_TERMS = 6
 _GOOD_ENOUGH = 1e-10
 
@@ -74,7 +74,8 @@ class TermSearch:
         while len(terms) < size:
             unused = [term for term in self._weights if term not in terms]
             terms += self._random.choices(unused, [self._weights[term] for term in unused])
-        return terms
+        # One spelling per sum, so that a model which imitates this learns which terms to pick and not their order.
+        return [term for term in self._weights if term in terms]
 
     def _source(self, terms: Sequence[str]) -> str:
         body = " + ".join(f"params[{index}] * {term}".removesuffix(" * ") for index, term in enumerate(terms))
