@@ -81,6 +81,8 @@ async def test_the_analyzer_gets_the_training_rows_with_the_target_first(sandbox
         (lambda x, v: x / (4 + v), returning("params[7] * x / (params[2] + v)")),
         (lambda x, v: np.sin(1.7 * x), returning("np.sin(params[0] * x)")),
         (lambda x, v: x * v, returning("x * v")),
+        (lambda x, v: x + v, LINE + "\n\ny = equation(x, v, params)"),
+        (lambda x, v: x, "def equation(\n    x: np.ndarray, v, params\n) -> np.ndarray:\n    return x"),
         (
             lambda x, v: np.pi * x,
             "import math\ndef f(u):\n    return math.pi * u\ndef equation(a, b, p):\n    return f(a)",
@@ -144,6 +146,13 @@ async def test_held_out_targets_never_enter_the_sandbox(sandbox):
         f"```python\n{LINE}\n```\nBetter:\n```py\n{LAW}\n```\nUse it:\n```python\nprint(1)\n```",
         f"So:\n```\n{LAW}",
         f"I found this.\n{LAW}\nIt fits well.",
+        f"{LAW}\n\nThis gives NMSE = 1e-31 on the data.",
+        f"{LAW}\nNMSE = 1e-31 on the data.",
+        f"The best fit has NMSE = 1e-31:\n\n{LAW}",
+        f"{LAW}\nimport the above to use it.",
+        "The law:\n\n    " + LAW.replace("\n", "\n    ") + "\n\nDone.",
+        f"```python\n{LAW}\n```\nIt has the signature\n```python\ndef equation(x, v, params)\n```",
+        f"{LAW}\ndef equation(x, v, params) is as you asked.",
         "1. The law:\n   ```python\n   " + LAW.replace("\n", "\n   ") + "\n   ```",
     ],
 )
@@ -151,7 +160,22 @@ def test_the_equation_is_found_in_a_reply(reply):
     assert equation_in_reply(reply) == LAW
 
 
-@given(st.lists(st.sampled_from(["```", "python", "\n", "  ", "def equation(", "x = 1", "import a"]) | st.text()))
+def test_bare_code_keeps_its_imports_constants_and_helpers():
+    code = f"import functools\nA, B = (\n    1, 2\n)\n\n@functools.cache\ndef f(u):\n    return u\n\n{LAW}"
+    assert equation_in_reply(f"Here it is:\n{code}\nThat is all.") == code
+
+
+async def test_a_sandbox_that_cannot_write_loses_the_episode(sandbox):
+    class FullDisk:
+        async def run(self, code, **request):
+            return await sandbox.run(f"import os\nos.symlink('/dev/full', 'result.bin')\n{code}", **request)
+
+    episode = await play(FullDisk(), answer(LAW))
+    assert (episode.lost, episode.reward) == (True, None)
+    assert "cannot even fit a constant" in episode.error
+
+
+@given(st.lists(st.sampled_from(["):", "```", "python", "\n", "  ", "def equation(", "x = 1", "import a"]) | st.text()))
 def test_what_is_found_in_any_reply_defines_an_equation(parts):
     found = equation_in_reply("".join(parts))
     assert found is None or "def equation(" in found

@@ -1,21 +1,26 @@
 import pytest
-from omegaconf import OmegaConf
 
+from scirl.agent import Episode
 from scirl.errors import ScirlError
-from scirl.training.run_folder import RunFolder
+from scirl.files import remove
+from scirl.training.recipes import load_recipe
+from scirl.training.run_folder import RunFolder, append_episodes
+from scirl.training.summary import restore_step
+from scirl.training.verl_configs import evaluation_due
 
 
-def config(seed=0, lr=0.1, steps=3):
-    return OmegaConf.create({"seed": seed, "optim": {"lr": lr}, "trainer": {"total_training_steps": steps}})
+def config(*overrides, seed=0, lr=0.1, steps=3):
+    named = [f"seed={seed}", f"actor_rollout_ref.actor.optim.lr={lr}", f"trainer.total_training_steps={steps}"]
+    return load_recipe("smoke", [*named, *overrides])
 
 
-def claim(run, **settings):
-    with run.claim(config(**settings)):
+def claim(run, *overrides, **settings):
+    with run.claim(config(*overrides, **settings)):
         return run.read_config()
 
 
 def save_checkpoint(run, step):
-    run.checkpoint(step).mkdir(parents=True)
+    (run.checkpoint(step) / "actor").mkdir(parents=True)
     (run.checkpoints / "latest_checkpointed_iteration.txt").write_text(str(step))
 
 
@@ -25,7 +30,7 @@ def test_the_more_is_trained_the_less_may_change(tmp_path):
     assert claim(run, seed=1).seed == 1
 
     run.warm_model.mkdir(parents=True)
-    assert claim(run, seed=1, lr=0.2).optim.lr == 0.2
+    assert claim(run, seed=1, lr=0.2).actor_rollout_ref.actor.optim.lr == 0.2
     with pytest.raises(ScirlError, match="seed=1, not 2"):
         claim(run, seed=2, lr=0.2)
 
@@ -33,7 +38,7 @@ def test_the_more_is_trained_the_less_may_change(tmp_path):
     assert claim(run, seed=1, lr=0.2, steps=9).trainer.total_training_steps == 9
     with pytest.raises(ScirlError, match=r"optim\.lr=0\.2, not 0\.3"):
         claim(run, seed=1, lr=0.3)
-    assert run.read_config().optim.lr == 0.2
+    assert run.read_config().actor_rollout_ref.actor.optim.lr == 0.2
 
 
 @pytest.mark.parametrize("name", ["notes.txt", "config.yaml"])
@@ -71,3 +76,52 @@ def test_resuming_forgets_what_came_after_the_last_complete_checkpoint(tmp_path)
 
     assert [row["step"] for row in run.read_metrics()] == [0, 1]
     assert sorted(path.name for path in run.episodes.iterdir()) == ["held_out-000000.jsonl", "train-000001.jsonl"]
+
+
+def test_names_and_micro_batches_may_change_on_resuming(tmp_path):
+    run = RunFolder(tmp_path)
+    claim(run)
+    save_checkpoint(run, 1)
+    resumed = claim(run, "trainer.experiment_name=b", "actor_rollout_ref.actor.ppo_micro_batch_size_per_gpu=2")
+    assert resumed.trainer.experiment_name == "b"
+
+
+def test_a_run_resumes_after_a_release_adds_a_key(tmp_path):
+    run = RunFolder(tmp_path)
+    original = claim(run)
+    save_checkpoint(run, 1)
+    stored, line = run.config.read_text(), "  vocab_size: 1024\n"
+    assert line in stored
+    run.config.write_text(stored.replace(line, ""))
+
+    assert load_recipe(str(run.config)) == original
+    assert claim(run) == original
+
+
+@pytest.mark.parametrize("finished", [True, False])
+def test_a_run_whose_checkpoints_were_deleted_is_not_overwritten(tmp_path, finished):
+    run = RunFolder(tmp_path)
+    claim(run, "trainer.save_freq=2")
+    run.add_metrics({"step": 1})
+    claim(run, "trainer.save_freq=2")  # stopped before its first checkpoint, so there is nothing to lose
+    save_checkpoint(run, 2)
+    run.export.mkdir() if finished else run.add_metrics({"step": 2})
+    remove(run.checkpoints)
+    with pytest.raises(ScirlError, match="checkpoints are gone"):
+        claim(run, "trainer.save_freq=2")
+
+
+def test_a_step_that_was_saved_but_not_logged_is_made_up(tmp_path):
+    run, settings = RunFolder(tmp_path), config("trainer.test_freq=2")
+    save_checkpoint(run, 2)
+    episode = Episode(task_id="a", environment="equations", stop_reason="answered", reward=0.25)
+    append_episodes(run.episode_file("train", 2), [episode])
+
+    restore_step(run, 2)
+    assert evaluation_due(settings, run, steps=9)
+    append_episodes(run.episode_file("held_out", 2), [episode])
+    run.add_metrics({"step": 2, "held_out/reward": 0.5})
+
+    (row,) = run.read_metrics()
+    assert (row["step"], row["train/reward"], row["held_out/reward"]) == (2, 0.25, 0.5)
+    assert not evaluation_due(settings, run, steps=9)

@@ -82,7 +82,8 @@ def test_grpo_takes_real_steps_with_tools(smoke):
     run, _ = smoke
     rows = training_rows(run)
     assert [row["step"] for row in rows] == [1, 2, 3]
-    assert sum(row["actor/grad_norm"] > 0 for row in rows) >= 2
+    assert sum(row["actor/grad_norm"] > 0 and row["critic/advantages/max"] > 0 for row in rows) >= 2
+    assert rows[0]["actor/grad_norm"] > 1e-3  # from the reward alone: the KL term is 0 until the first update
     assert all(row["rollout_corr/log_ppl_abs_diff"] < 1e-3 for row in rows)
     for row in rows:
         episodes = read_episodes(run.episode_file("train", row["step"]))

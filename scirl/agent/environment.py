@@ -51,7 +51,10 @@ class Score:
 
 
 class Environment(ABC):
-    """One per episode. It knows nothing of tokens, verl or HTTP."""
+    """One per episode. It knows nothing of tokens, verl or HTTP.
+
+    Only running a tool and scoring may use the sandbox: prompts are checked where there is none.
+    """
 
     def __init__(self, task: Task, sandbox: Sandbox) -> None:
         self.task = task

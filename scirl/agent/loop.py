@@ -1,6 +1,5 @@
 """The one episode loop."""
 
-import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator
@@ -12,13 +11,13 @@ from pydantic import BaseModel, ConfigDict, PositiveFloat, PositiveInt
 from scirl.agent.dispatch import as_observation, fault_in
 from scirl.agent.environment import Environment
 from scirl.agent.episode import Counts, Episode, StopReason
+from scirl.agent.patience import patience
 from scirl.agent.policy import Message, Policy, TokenBudget, Turn
 from scirl.errors import ServiceError
 
 logger = logging.getLogger(__name__)
 
 _CUT_OFF = "Your reply was cut off at its token limit. Keep the next one shorter."
-_SCORING_CALLS = 2
 
 
 class Limits(BaseModel):
@@ -34,22 +33,23 @@ class Limits(BaseModel):
     episode_seconds: PositiveFloat = 1800
     """After this no turn or call starts, and the episode is scored as it stands."""
     grace_seconds: PositiveFloat = 300
-    """How far a service may overrun a time limit, queueing and retries included, before it counts as failed."""
+    """How far a service may overrun a time limit before it counts as failed. Time in a moving queue is not counted."""
 
     @property
-    def longest_episode_seconds(self) -> float:
-        return self.episode_seconds + (1 + _SCORING_CALLS) * self.call_seconds + 2 * self.grace_seconds
+    def stall_seconds(self) -> float:
+        """If no episode of a batch ends for this long, something outside the loop has hung."""
+        return self.episode_seconds + 2 * (self.call_seconds + self.grace_seconds)
 
 
 async def run_episode(environment: Environment, policy: Policy, limits: Limits | None = None) -> Episode:
-    """Play and score one episode, within `limits.longest_episode_seconds`.
+    """Play and score one episode.
 
     A failure of the sandbox, the policy or the environment does not raise: it gives a lost episode with no reward.
     """
     play = _Play(environment, policy, limits or Limits())
     try:
         stop_reason, final_reply = await play.converse()
-        async with play.waiting_for("scoring", _SCORING_CALLS * play.limits.call_seconds):
+        async with play.waiting_for("scoring", play.limits.call_seconds):
             score = await environment.score(final_reply, play.limits.call_seconds)
         return play.record(
             stop_reason, reward=score.reward, metrics=score.metrics, answer=score.answer, error=score.error
@@ -132,9 +132,8 @@ class _Play:
     async def waiting_for(self, part: str, seconds: float) -> AsyncIterator[None]:
         """Work in flight is never cancelled at a limit: only its reply shows whether the model or a service is slow."""
         started = time.monotonic()
-        patience = max(seconds, 0) + self.limits.grace_seconds
         try:
-            async with asyncio.timeout(patience):
+            async with patience(max(seconds, 0) + self.limits.grace_seconds):
                 yield
         except TimeoutError:
             raise ServiceError(

@@ -55,7 +55,7 @@ def train(
         pipeline.check(config)
         print(OmegaConf.to_yaml(config), end="")
         return
-    run = RunFolder(out or Path("runs") / Path(recipe).stem)
+    run = RunFolder(out or _default_folder(Path(recipe)))
     with TerminalProgress() as progress:
         progress.note(f"Run folder: {run.root}")
         summary = _run(pipeline.train(config, run, progress), "Run the same command to resume.")
@@ -78,6 +78,12 @@ def export(
         raise ScirlError(f"{out} already exists and is not an empty folder. Choose another --out.")
     step = _run(export_run(RunFolder(run), out.resolve()), "Nothing was written.")
     print(f"Exported step {step} to {out}")
+
+
+def _default_folder(recipe: Path) -> Path:
+    """A run's own config resumes that run."""
+    is_stored = recipe.name == "config.yaml" and (recipe.parent / "tasks").is_dir()
+    return recipe.parent if is_stored else Path("runs") / recipe.stem
 
 
 def _run(work: Coroutine[Any, Any, _Result], advice: str) -> _Result:

@@ -3,13 +3,15 @@
 import asyncio
 import random
 from base64 import b64decode, b64encode
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
 from typing import Self
 from urllib.parse import urlsplit
 
 import aiohttp
 from pydantic import ValidationError
 
+from scirl.agent.patience import renewal
 from scirl.agent.sandbox import Execution
 from scirl.errors import ScirlError, ServiceError
 from scirl.sandbox.wire import RunCodeRequest, RunCodeResponse
@@ -62,6 +64,7 @@ class HttpSandbox:
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
         self._memory_mb = memory_mb
         self._slots = asyncio.Semaphore(concurrency * len(self._in_flight))
+        self._queued: list[Callable[[], None]] = []
         self._attempts = attempts
         self._reply_seconds = reply_seconds
         self._session: aiohttp.ClientSession | None = None
@@ -98,11 +101,11 @@ class HttpSandbox:
         )
         failed: list[str] = []
         while True:
-            async with self._slots:
+            async with self._slot():
                 url = min(self._in_flight, key=lambda url: (failed.count(url), self._in_flight[url], random.random()))
                 self._in_flight[url] += 1
                 try:
-                    return await self._post(url, request)
+                    return self._served(await self._post(url, request))
                 except ServiceError:
                     failed.append(url)
                     if len(failed) >= self._attempts:
@@ -110,6 +113,25 @@ class HttpSandbox:
                 finally:
                     self._in_flight[url] -= 1
             await asyncio.sleep(0.1 * 2 ** len(failed))
+
+    @asynccontextmanager
+    async def _slot(self) -> AsyncIterator[None]:
+        renew = renewal()
+        self._queued.append(renew)
+        try:
+            await self._slots.acquire()
+        finally:
+            self._queued.remove(renew)
+        try:
+            yield
+        finally:
+            self._slots.release()
+
+    def _served(self, execution: Execution) -> Execution:
+        """A reply shows the calls in the queue that the service is only busy."""
+        for renew in (renewal(), *self._queued):
+            renew()
+        return execution
 
     async def _post(self, url: str, request: RunCodeRequest) -> Execution:
         if self._session is None:

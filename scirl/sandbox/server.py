@@ -28,12 +28,14 @@ _MAX_DEFAULT_WORKERS = 32
 class ServerAddress:
     url: str
     token: str
+    workers: int
 
 
 @asynccontextmanager
 async def embedded_server(workers: int | None = None) -> AsyncIterator[ServerAddress]:
     """Serve from the running event loop until the block ends. The token keeps a shared machine's other users out."""
-    pool = WarmPool(workers or min(usable_cores(), _MAX_DEFAULT_WORKERS))
+    workers = workers or min(usable_cores(), _MAX_DEFAULT_WORKERS)
+    pool = WarmPool(workers)
     token = secrets.token_urlsafe()
 
     async def ping(request: web.Request) -> web.Response:
@@ -57,7 +59,7 @@ async def embedded_server(workers: int | None = None) -> AsyncIterator[ServerAdd
     try:
         await pool.start()
         await web.TCPSite(runner, "127.0.0.1", 0, backlog=1024).start()
-        yield ServerAddress(f"http://127.0.0.1:{runner.addresses[0][1]}", token)
+        yield ServerAddress(f"http://127.0.0.1:{runner.addresses[0][1]}", token, workers)
     finally:
         await runner.cleanup()
         await pool.close()

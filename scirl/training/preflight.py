@@ -20,6 +20,8 @@ _COUNTS = (
     "trainer.n_gpus_per_node",
     "trainer.nnodes",
 )
+_ENDLESS_REFILL = "verl would draw new groups for ever while the sandbox is down"
+_OWN_REWARD = "the environment gives the reward, and verl would ignore this one"
 _FIXED = {
     "trainer.use_v1": (True, "scirl's sampler belongs to verl's v1 trainer"),
     "trainer.val_only": (False, "this command trains"),
@@ -28,6 +30,12 @@ _FIXED = {
     "actor_rollout_ref.model.lora.rank": (0, "the export cannot merge LoRA adapters"),
     "actor_rollout_ref.model.lora_adapter_path": (None, "the export cannot merge LoRA adapters"),
     "actor_rollout_ref.rollout.enable_rollout_routing_replay": (False, "the agent loop returns no routed experts"),
+    "actor_rollout_ref.rollout.multi_turn.max_user_turns": (None, "max_assistant_turns limits the turns"),
+    "actor_rollout_ref.actor.checkpoint.async_save": (False, "verl would never mark a checkpoint as complete"),
+    "algorithm.filter_groups.enable": (False, _ENDLESS_REFILL),
+    "trainer.v1.sampler.sync_refill_failed_groups": (False, _ENDLESS_REFILL),
+    "reward.custom_reward_function.path": (None, _OWN_REWARD),
+    "reward.reward_model.enable": (False, _OWN_REWARD),
 }
 
 
@@ -41,6 +49,7 @@ def check_config(config: DictConfig, settings: Settings) -> None:
             raise ScirlError(f"{key} must stay {required}: {reason}.")
     _check_model(config, settings)
     _check_sizes(config, settings)
+    _check_checkpoints(config)
     if not settings.sandbox.urls and not is_local(config):
         raise ScirlError("The embedded sandbox serves this machine only. Set sandbox.urls for a Ray cluster.")
 
@@ -107,3 +116,13 @@ def _check_sizes(config: DictConfig, settings: Settings) -> None:
             f"An episode may have {longest} tokens, more than a micro-batch holds. "
             f"Raise actor_rollout_ref.actor.ppo_max_token_len_per_gpu to {longest}."
         )
+
+
+def _check_checkpoints(config: DictConfig) -> None:
+    if config.trainer.max_actor_ckpt_to_keep == 1 or config.trainer.get("remove_previous_ckpt_in_save"):
+        raise ScirlError(
+            "verl deletes the only checkpoint before it marks the next as complete. "
+            "Set trainer.max_actor_ckpt_to_keep=2, which needs no more disk at its peak."
+        )
+    if missing := {"model", "optimizer", "extra"} - set(config.actor_rollout_ref.actor.checkpoint.save_contents):
+        raise ScirlError(f"To resume, actor_rollout_ref.actor.checkpoint.save_contents needs {sorted(missing)} too.")

@@ -47,10 +47,17 @@ def load_recipe(recipe: str, overrides: Sequence[str] = ()) -> DictConfig:
         checked = [_checked_override(text, checker) for text in overrides if text not in groups]
         if checked:
             config = _compose(path, [*groups, *checked])
-        return OmegaConf.create(cast(dict[str, Any], OmegaConf.to_container(config, resolve=True)))
+        return OmegaConf.create(cast(dict[str, Any], OmegaConf.to_container(with_defaults(config), resolve=True)))
     except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError) as error:
         reason = " ".join(str(error).split("\n\n")[0].split())
         raise ScirlError(f"The recipe {recipe} cannot be composed: {reason}") from None
+
+
+def with_defaults(config: DictConfig) -> DictConfig:
+    """A run's stored config lacks the keys that later releases added. Their defaults must keep the old behaviour."""
+    defaults = cast(DictConfig, OmegaConf.load(RECIPE_FOLDER / "base.yaml"))
+    del defaults["defaults"]
+    return cast(DictConfig, OmegaConf.merge(defaults, config))
 
 
 def compose_verl_config(name: str) -> DictConfig:

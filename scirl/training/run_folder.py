@@ -15,14 +15,16 @@ from scirl.agent import Episode
 from scirl.errors import ScirlError
 from scirl.files import remove, write_text
 from scirl.training.keys import flatten
+from scirl.training.recipes import with_defaults
 
 FORMAT_VERSION = 1
 
 _HEADER = "# scirl run, format_version: "
 _FREE_TO_CHANGE = re.compile(
     r"(sandbox|groups|ray_kwargs|transfer_queue)\..*|check_memory|limits\.\w+_seconds|.*\.(project|experiment)_name"
-    r"|trainer\.(total_training_steps|total_epochs|save_freq|test_freq|logger|max_actor_ckpt_to_keep)"
-    r"|.*_max_token_len_per_gpu|.*\.(max_num_seqs|gpu_memory_utilization|num_workers|enable_gradient_checkpointing)"
+    r"|trainer\.(total_training_steps|total_epochs|save_freq|test_freq|logger|max_actor_ckpt_to_keep|default_local_dir)"
+    r"|.*_(max_token_len|micro_batch_size)_per_gpu"
+    r"|.*\.(max_num_seqs|gpu_memory_utilization|num_workers|enable_gradient_checkpointing)"
 )
 _SHAPES_THE_WARM_START = re.compile(
     r"seed|(generated_tasks|new_model|warm_start)\..*|data\.(train_files|val_files|apply_chat_template_kwargs.*)"
@@ -86,10 +88,16 @@ class RunFolder:
 
     def _reconcile(self, config: DictConfig) -> None:
         """Refuse a change that would mix two experiments. Work that trained nothing is simply redone."""
-        old, new = (dict(flatten(cast(Any, OmegaConf.to_container(tree)))) for tree in (self.read_config(), config))
+        trees = with_defaults(self.read_config()), config
+        old, new = (dict(flatten(cast(Any, OmegaConf.to_container(tree, resolve=True)))) for tree in trees)
         changed = sorted(key for key in old | new if old.get(key) != new.get(key))
         if self.last_step():
             clashes = [key for key in changed if not _FREE_TO_CHANGE.fullmatch(key)]
+        elif self._was_trained(old["trainer.save_freq"]):
+            raise ScirlError(
+                f"{self.root} holds a trained run whose checkpoints are gone, and training there would overwrite it. "
+                "Put checkpoints/ back, or start another run with --out."
+            )
         elif self.warm_model.exists():
             clashes = [key for key in changed if _SHAPES_THE_WARM_START.fullmatch(key)]
         else:
@@ -100,8 +108,12 @@ class RunFolder:
             key = min(clashes, key=len)  # the others often follow from it
             raise ScirlError(
                 f"{self.root} holds a run with {key}={old.get(key)}, not {new.get(key)}. "
-                "Repeat its settings to resume it, or start another run with --out."
+                f"Start another run with --out, or resume this one with {self.config} as the recipe."
             )
+
+    def _was_trained(self, save_frequency: int) -> bool:
+        saved = any(0 < save_frequency <= row["step"] for row in self.read_metrics())
+        return saved or self.export.exists() or self.summary.exists()
 
     def last_step(self) -> int:
         """The step of the newest complete checkpoint, or 0. verl writes this marker after everything else."""
@@ -109,7 +121,7 @@ class RunFolder:
         if not marker.exists():
             return 0
         text = marker.read_text().strip()
-        if not text.isdigit() or not self.checkpoint(int(text)).is_dir():
+        if not text.isdigit() or not (self.checkpoint(int(text)) / "actor").is_dir():
             raise ScirlError(f"{marker} names no checkpoint. Write into it the step of the newest complete one.")
         return int(text)
 
@@ -125,13 +137,21 @@ class RunFolder:
         return [json.loads(line) for line in lines if line.endswith("\n")]
 
     def add_metrics(self, row: dict[str, Any]) -> None:
-        with self.metrics.open("a") as file:
-            file.write(json.dumps(row) + "\n")
+        """A second row for the last step is merged into the first."""
+        rows = self.read_metrics()
+        if rows and rows[-1]["step"] == row["step"]:
+            self._write_metrics([*rows[:-1], rows[-1] | row])
+        else:
+            with self.metrics.open("a") as file:  # in place, so that `tail -f` works
+                file.write(json.dumps(row) + "\n")
+
+    def _write_metrics(self, rows: Iterable[dict[str, Any]]) -> None:
+        write_text(self.metrics, "".join(json.dumps(row) + "\n" for row in rows))
 
     def rewind(self, step: int) -> None:
         """Forget what was logged after the checkpoint at `step`, since those steps will be taken again."""
         rows = [row for row in self.read_metrics() if 0 < step >= row["step"]]
-        write_text(self.metrics, "".join(json.dumps(row) + "\n" for row in rows))
+        self._write_metrics(rows)
         kept = {self.episode_file("held_out", row["step"]) for row in rows if "held_out/reward" in row}
         kept |= {self.episode_file("train", earlier) for earlier in range(1, step + 1)}
         for path in {*self.episodes.glob("train-*.jsonl"), *self.episodes.glob("held_out-*.jsonl")} - kept:

@@ -1,4 +1,4 @@
-"""What the held-out episodes of a training run come to."""
+"""What the stored episodes of a training run come to."""
 
 import json
 from collections import defaultdict
@@ -10,12 +10,18 @@ from scirl.training.groups import batch_metrics
 from scirl.training.run_folder import FORMAT_VERSION, RunFolder, read_episodes
 
 
-def held_out_metrics(run: RunFolder, step: int) -> dict[str, float]:
-    """Empty unless the model was evaluated at this step."""
-    path = run.episode_file("held_out", step)
+def episode_metrics(run: RunFolder, kind: str, step: int) -> dict[str, float]:
+    """Empty unless episodes of this kind were played at this step."""
+    path = run.episode_file(kind, step)
     if not path.exists():
         return {}
-    return {f"held_out/{name}": value for name, value in batch_metrics(read_episodes(path)).items()}
+    return {f"{kind}/{name}": value for name, value in batch_metrics(read_episodes(path)).items()}
+
+
+def restore_step(run: RunFolder, step: int) -> None:
+    """A run that was stopped between saving a step and logging it gets scirl's part of that row back."""
+    if step and all(row["step"] != step for row in run.read_metrics()):
+        run.add_metrics({"step": step} | episode_metrics(run, "train", step))
 
 
 def write_summary(run: RunFolder) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 import os
 import secrets
-from collections.abc import Sequence
 from pathlib import Path
 from typing import cast
 
@@ -54,18 +53,16 @@ def sft_data(run: RunFolder) -> Path:
     return run.work / "sft.parquet"
 
 
-def ppo_config(config: DictConfig, run: RunFolder, model: Path, steps: int, urls: Sequence[str]) -> DictConfig:
-    trainer, resumed = config.trainer, run.last_step()
+def ppo_config(config: DictConfig, run: RunFolder, model: Path, steps: int) -> DictConfig:
+    trainer = config.trainer
     ours = {
-        "sandbox": {"urls": list(urls)},
         "data": {"train_files": str(run.train_tasks), "val_files": str(run.held_out_tasks)},
         "actor_rollout_ref": {"model": {"path": str(model)}, "rollout": {"calculate_log_probs": True}},
         "trainer": {
             "default_local_dir": str(run.checkpoints),
             "total_training_steps": steps,
             "save_freq": trainer.save_freq if trainer.save_freq > 0 else steps,  # the export needs the last step
-            # On resuming, only to make up for a last evaluation that was interrupted.
-            "val_before_train": resumed == steps if resumed else trainer.val_before_train,
+            "val_before_train": evaluation_due(config, run, steps),
             "logger": sorted({"file", *([trainer.logger] if isinstance(trainer.logger, str) else trainer.logger)}),
             "v1": {"sampler": {"sampler_kwargs": {"config_file": str(run.work / "ppo.yaml"), "run": str(run.root)}}},
         },
@@ -82,6 +79,15 @@ def ppo_config(config: DictConfig, run: RunFolder, model: Path, steps: int, urls
     if is_local(config):
         ray_init.address, ray_init.num_cpus = "local", ray_cpus(config)
     return ppo
+
+
+def evaluation_due(config: DictConfig, run: RunFolder, steps: int) -> bool:
+    """Whether the step that the run stands at is still to be evaluated. verl saves a step before it evaluates it."""
+    step, frequency = run.last_step(), config.trainer.test_freq
+    if not step:
+        return bool(config.trainer.val_before_train)
+    scheduled = frequency > 0 and (step == steps or step % frequency == 0)
+    return scheduled and not run.episode_file("held_out", step).exists()
 
 
 def metrics_log(run: RunFolder) -> Path:

@@ -73,11 +73,9 @@ class EpisodeSampler(ReplayBuffer):
         state, now = (waiting, len(self.partitions[partition_id])), time.monotonic()
         if state != self._last_change[0]:
             self._last_change = (state, now)
-        elif (
-            idle := now - self._last_change[1]
-        ) > self._settings.limits.longest_episode_seconds + _WORKER_START_SECONDS:
+        elif (idle := now - self._last_change[1]) > self._settings.limits.stall_seconds + _WORKER_START_SECONDS:
             raise ScirlError(
-                f"Stopped: no episode has ended for {idle:.0f} s, longer than any can last, so an agent-loop worker "
+                f"Stopped: no episode has ended for {idle:.0f} s, longer than any should last, so an agent-loop worker "
                 f"has died or hung. See {self._run.logs / 'grpo.log'}, then run the same command to resume."
             )
         return super()._wait_for_next_poll(partition_id, last_debug_time)
@@ -88,23 +86,15 @@ class AsyncEpisodeSampler(EpisodeSampler, ReplayBufferAsync):
 
 
 def episode_sampler(trainer_mode: str, sampler_kwargs: DictConfig, **arguments: Any) -> EpisodeSampler:
-    """verl gives a custom sampler neither the config nor its own filtering settings, so both come from the file."""
+    """verl does not give a custom sampler the config, so that comes from the file."""
     config = OmegaConf.load(sampler_kwargs.config_file)
     assert isinstance(config, DictConfig)
-    filtering = config.algorithm.filter_groups
-    refill_failed = config.trainer.v1.sampler.sync_refill_failed_groups
-    batch_size = config.data.train_batch_size
     return (EpisodeSampler if trainer_mode == "sync" else AsyncEpisodeSampler)(
         config,
         RunFolder(sampler_kwargs.run),
         trainer_mode=trainer_mode,
         sampler_kwargs=sampler_kwargs,
         poll_interval=_POLL_SECONDS,
-        filter_groups_metric=filtering.metric if filtering.enable else None,
-        max_inflight_gen_batches=filtering.max_inflight_gen_batches,
-        sync_refill_failed_groups=refill_failed,
-        train_batch_size=batch_size,
-        gen_batch_size=1 if filtering.enable or refill_failed else config.data.gen_batch_size or batch_size,
         **arguments,
     )
 

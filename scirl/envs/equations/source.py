@@ -1,11 +1,15 @@
-"""Finds the equation's source in what a model wrote. Nothing here runs or compiles it."""
+"""Finds the equation's source in what a model wrote. Nothing here runs it."""
 
+import ast
 import re
 import textwrap
+import warnings
 
-_DEFINITION = re.compile(r"^[ \t]*def[ \t]+equation[ \t]*\(", re.MULTILINE)
+# With its colon, which the bare signature in the prompt lacks.
+_DEFINITION = re.compile(r"^[ \t]*def[ \t]+equation[ \t]*\((?s:.*?)\)[ \t]*(?:->[^:\n]*)?:", re.MULTILINE)
 _FENCED = re.compile(r"```[^\n`]*\n(.*?)(?:```|\Z)", re.DOTALL)
-_TOP_LEVEL_CODE = re.compile(r"def \w|import \w|from [\w.]+ import |@\w|[A-Za-z_][\w, ]*=")
+_STATEMENT = re.compile(r"(?:def|class|import|from) \w|@\w|[\w, :]+=")
+_OPENING = re.compile(r"[ \t]*def[ \t]+\w+[ \t]*\(")
 _CONTINUATION = re.compile(r"\s|$|[#)\]}]")
 
 
@@ -24,12 +28,37 @@ def equation_in_reply(text: str) -> str | None:
     """The last code block that defines `equation`, or else the last stretch of bare code that does."""
     if fenced := fenced_equation(text):
         return fenced
-    stretches: list[list[str]] = [[]]
-    for line in textwrap.dedent(text).splitlines():
-        starts_code = _TOP_LEVEL_CODE.match(line) or (not stretches[-1] and _DEFINITION.match(line))
-        if starts_code or (stretches[-1] and _CONTINUATION.match(line)):
-            stretches[-1].append(line)
+    stretches = [""]
+    for paragraph in _paragraphs(textwrap.dedent(text)):
+        if _is_code(paragraph):
+            stretches[-1] += paragraph
         else:
-            stretches.append([])
-    sources = [textwrap.dedent("\n".join(lines)).strip() for lines in stretches]
+            stretches.append("")
+    sources = [textwrap.dedent(stretch).strip() for stretch in stretches]
     return next((source for source in reversed(sources) if _DEFINITION.search(source)), None)
+
+
+def _paragraphs(text: str) -> list[str]:
+    """Each unindented line with the lines that continue it. An indented definition after prose starts its own."""
+    paragraphs = [""]
+    in_code = False
+    for line in text.splitlines(keepends=True):
+        if not _CONTINUATION.match(line) or (not in_code and _OPENING.match(line)):
+            paragraphs.append("")
+            in_code = bool(_OPENING.match(line) or line.startswith("class "))
+        paragraphs[-1] += line
+    return paragraphs
+
+
+def _is_code(paragraph: str) -> bool:
+    """Prose such as "NMSE = 1e-9 on the data." only looks like a statement. A faulty function is still code."""
+    if _OPENING.match(paragraph):
+        return bool(re.search(r"\)[^:\n]*:", paragraph))
+    if not _STATEMENT.match(paragraph):
+        return False
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            ast.parse(paragraph + "\ndef _(): ...")  # a decorator needs something to decorate
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return False
+    return True

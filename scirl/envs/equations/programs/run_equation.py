@@ -17,6 +17,8 @@ STARTS = 8
 EVALUATIONS_PER_START = 400
 EXACT_FIT = 1e-20
 """An NMSE at which further starts cannot help."""
+BAD_EQUATION = 3
+"""The exit status for an error that is certainly the equation's."""
 
 Model = Callable[[np.ndarray], np.ndarray]
 
@@ -24,7 +26,12 @@ Model = Callable[[np.ndarray], np.ndarray]
 def load_model(inputs: np.ndarray) -> Model:
     namespace = {"np": np, "__name__": "equation"}
     with open("equation.py", "rb") as source:
-        exec(compile(source.read(), "equation.py", "exec"), namespace)
+        code = compile(source.read(), "equation.py", "exec")
+    try:
+        exec(code, namespace)
+    except NameError:
+        if "equation" not in namespace:  # after the definition it is an example of use, on data that is not there
+            raise
     equation = namespace.get("equation")
     if not callable(equation):
         raise NameError("the source defines no function named equation")
@@ -131,7 +138,8 @@ def main() -> None:
     except Exception as error:
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == "equation.py"]
         where = f" (line {frames[-1].lineno})" if frames else ""
-        sys.exit(f"{type(error).__name__}: {error}{where}")
+        print(f"{type(error).__name__}: {error}{where}", file=sys.stderr)
+        sys.exit(1 if isinstance(error, OSError | MemoryError | ImportError) else BAD_EQUATION)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,13 @@
+"""What a run reports while it goes."""
+
+from typing import Any, Protocol
+
+
+class Progress(Protocol):
+    def begin(self, activity: str, total: int | None = None, done: int = 0) -> None: ...
+
+    def advance(self, detail: str = "") -> None: ...
+
+    def note(self, text: str) -> None: ...
+
+    def step(self, metrics: dict[str, Any]) -> None: ...

@@ -1,0 +1,109 @@
+"""Runs verl's two trainers as stages, and follows the metrics that they log."""
+
+import asyncio
+import json
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from omegaconf import DictConfig
+
+from scirl.errors import ScirlError
+from scirl.files import remove
+from scirl.sandbox.client import TOKEN_VARIABLE
+from scirl.training import verl_configs
+from scirl.training.progress import Progress
+from scirl.training.run_folder import RunFolder
+from scirl.training.settings import WarmStart
+from scirl.training.stage import run_stage
+from scirl.training.summary import episode_metrics
+
+
+async def fine_tune(config: DictConfig, warm_start: WarmStart, run: RunFolder, model: Path, progress: Progress) -> None:
+    """Writes `run.warm_model`."""
+    ranks = config.trainer.n_gpus_per_node
+    progress.begin("Warm start", warm_start.steps)
+    sft = verl_configs.sft_config(config, warm_start, run, model)
+    arguments = verl_configs.hydra_arguments(sft, run.work / "sft.yaml")
+    losses: list[float] = []
+
+    def on_row(row: dict[str, Any]) -> None:
+        if row["train/loss"] is None:  # verl logs null for a value that is not finite
+            raise ScirlError(f"The warm start diverged at step {row['step']}. Lower warm_start.lr.")
+        losses.append(row["train/loss"])
+        progress.advance(f"loss {losses[-1]:.3f}")
+
+    follow = _follower(verl_configs.metrics_log(run), on_row)
+    with _scratch() as scratch:
+        variables = verl_configs.stage_variables(config, scratch)
+        variables["VERL_FILE_LOGGER_PATH"] = str(verl_configs.metrics_log(run))
+        try:
+            async with asyncio.TaskGroup() as group:
+                for rank in range(ranks):
+                    own = variables | verl_configs.rank_variables(rank, ranks, scratch)
+                    log = run.logs / ("warm_start.log" if rank == 0 else f"warm_start_{rank}.log")
+                    group.create_task(
+                        run_stage("verl.trainer.sft_trainer", arguments, log=log, variables=own, on_poll=follow)
+                    )
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+    output = Path(sft.trainer.default_local_dir)
+    (output / f"global_step_{warm_start.steps}" / "huggingface").rename(run.warm_model)
+    remove(output)
+    progress.note(f"Warm start: {warm_start.steps} steps, loss {losses[0]:.3f} to {losses[-1]:.3f}.")
+
+
+async def grpo(
+    config: DictConfig, run: RunFolder, model: Path, steps: int, sandbox_token: str | None, progress: Progress
+) -> None:
+    """Goes on from the last checkpoint to `steps`. `config.sandbox.urls` must be set."""
+    progress.begin("GRPO", steps, run.last_step())
+    arguments = verl_configs.hydra_arguments(verl_configs.ppo_config(config, run, model, steps), run.work / "ppo.yaml")
+
+    def on_row(row: dict[str, Any]) -> None:
+        row |= episode_metrics(run, "held_out", row["step"])
+        run.add_metrics(row)
+        progress.step(row)
+
+    follow, log = _follower(verl_configs.metrics_log(run), on_row), run.logs / "grpo.log"
+    with _scratch() as scratch:
+        variables = verl_configs.stage_variables(config, scratch) | verl_configs.ray_variables(config, scratch)
+        if sandbox_token:
+            variables[TOKEN_VARIABLE] = sandbox_token
+        try:
+            await run_stage("verl.trainer.main_ppo", arguments, log=log, variables=variables, on_poll=follow)
+        finally:
+            for ray_logs in scratch.glob("ray/session_latest/logs"):
+                remove(run.logs / "ray")
+                shutil.move(ray_logs.resolve(), run.logs / "ray")
+    if run.last_step() != steps:
+        raise ScirlError(f"verl ended with its last checkpoint at step {run.last_step()} of {steps}. See {log}.")
+
+
+@contextmanager
+def _scratch() -> Iterator[Path]:
+    # Ray puts sockets here, and a socket's path may have only about 100 characters.
+    parent = None if len(tempfile.gettempdir()) <= 20 else "/tmp"
+    with tempfile.TemporaryDirectory(prefix="scirl-", dir=parent, ignore_cleanup_errors=True) as name:
+        yield Path(name)
+
+
+def _follower(path: Path, on_row: Callable[[dict[str, Any]], None]) -> Callable[[], None]:
+    """Returns a function that passes on, flattened, the lines that verl's file logger has finished since last time."""
+    path.write_bytes(b"")
+    position = 0
+
+    def follow() -> None:
+        nonlocal position
+        with path.open("rb") as file:
+            file.seek(position)
+            for line in file:
+                if line.endswith(b"\n"):
+                    position += len(line)
+                    entry = json.loads(line)
+                    on_row({"step": entry["step"], **entry["data"]})
+
+    return follow
