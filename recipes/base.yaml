@@ -29,8 +29,9 @@ groups:
 sandbox:
   urls: []
   memory_mb: 1024
-  concurrency: 8
+  concurrency: null
   workers: null
+  allow_unconfined: false
 check_memory: true
 
 # verl's keys.

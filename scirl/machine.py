@@ -2,6 +2,7 @@
 
 import math
 import os
+import resource
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -38,3 +39,12 @@ def _cgroup_values(controller: str, name: str) -> Iterator[str]:
                 file = _CGROUP_ROOT / controller / folder / name
                 if file.is_file():
                     yield file.read_text().strip()
+
+
+def allow_open_files(count: int) -> None:
+    """Raise this process's limit, which is often 1,024, as far as it may."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft != resource.RLIM_INFINITY and soft < count:
+        resource.setrlimit(
+            resource.RLIMIT_NOFILE, (count if hard == resource.RLIM_INFINITY else min(count, hard), hard)
+        )

@@ -1,11 +1,18 @@
 """Stand-ins for fixed turns and injected faults, and data that several test files use."""
 
+import asyncio
+import os
+import re
+import signal
 import socket
+import subprocess
 import sys
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
+import aiohttp
 import numpy as np
+import psutil
 import pytest
 from aiohttp import web
 
@@ -93,3 +100,53 @@ async def refusing_url():
     with socket.socket() as held:
         held.bind(("127.0.0.1", 0))
         yield f"http://127.0.0.1:{held.getsockname()[1]}"
+
+
+def is_alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+@contextmanager
+def served(*arguments, prefix=(), **variables):
+    """A running `scirl sandbox serve` on a free port: its process, with `url` and `confinement` added."""
+    inherited = {name: value for name, value in os.environ.items() if name != "SCIRL_SANDBOX_TOKEN"}
+    command = [*prefix, SCIRL, "sandbox", "serve", "--port", "0", *arguments]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=inherited | variables) as process:
+        try:
+            process.confinement = process.stdout.readline()
+            process.url = re.search(r"http://\S+", process.stdout.readline())[0]
+            yield process
+        finally:
+            process.terminate()
+            process.send_signal(signal.SIGCONT)
+
+
+async def health(url, token=None):
+    headers = {"Authorization": f"Bearer {token}"} if token else {}
+    async with aiohttp.ClientSession(url, headers=headers) as session, session.get("/v1/health") as response:
+        return await response.json()
+
+
+async def until(condition, seconds=60):
+    """`condition` is an async function."""
+    async with asyncio.timeout(seconds):
+        while not await condition():
+            await asyncio.sleep(0.02)
+
+
+def machine(*traits):
+    """A command prefix that makes this machine look like another. See other_machine.py."""
+    return [sys.executable, Path(__file__).with_name("other_machine.py"), ",".join(traits)]
+
+
+async def forward(server, call):
+    """The real server's reply to a call, for a fake one to pass on."""
+    headers = {"Authorization": f"Bearer {server.token}"}
+    async with (
+        aiohttp.ClientSession(server.url) as session,
+        session.post("/run_code", json=call, headers=headers) as reply,
+    ):
+        return web.json_response(await reply.json())

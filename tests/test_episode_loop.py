@@ -95,7 +95,7 @@ async def test_a_sandbox_that_never_answers_loses_the_episode(turn, request):
 async def test_a_long_queue_at_a_healthy_sandbox_loses_nothing(server):
     """The endless equations hold the only slot for twice as long as a reply may take."""
     limits, sources = Limits(call_seconds=1, grace_seconds=2), [f"while True: pass\n{LAW}"] * 6 + [LAW] * 2
-    async with HttpSandbox([server.url], token=server.token, concurrency=1) as sandbox:
+    async with HttpSandbox([server.url], token=server.token, concurrency=1, reply_seconds=1) as sandbox:
         plays = [(make_environment(equation_task(), sandbox), Scripted(answer(source))) for source in sources]
         episodes = await asyncio.gather(*(run_episode(*play, limits) for play in plays))
     assert [episode.reward for episode in episodes] == [0] * 6 + [1] * 2

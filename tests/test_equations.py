@@ -11,7 +11,8 @@ from scirl.envs import environment_class, make_environment
 from scirl.envs.equations import EquationProblem
 from scirl.envs.equations.source import equation_in_reply
 from scirl.errors import ScirlError
-from support import LAW, LINE, Scripted, answer, equation_task, evaluate, observations
+from scirl.sandbox.client import HttpSandbox
+from support import LAW, LINE, Scripted, answer, equation_task, evaluate, fake_server, forward, observations
 
 
 async def play(sandbox, *turns, task=None, **limits):
@@ -165,14 +166,18 @@ def test_bare_code_keeps_its_imports_constants_and_helpers():
     assert equation_in_reply(f"Here it is:\n{code}\nThat is all.") == code
 
 
-async def test_a_sandbox_that_cannot_write_loses_the_episode(sandbox):
-    class FullDisk:
-        async def run(self, code, **request):
-            return await sandbox.run(f"import os\nos.symlink('/dev/full', 'result.bin')\n{code}", **request)
+async def test_a_sandbox_that_cannot_write_loses_the_episode(server):
+    async def full_disk(request):
+        call = await request.json()
+        call["code"] = (
+            f"import os\nfor name in ('result.partial', 'control'): os.symlink('/dev/full', name)\n{call['code']}"
+        )
+        return await forward(server, call)
 
-    episode = await play(FullDisk(), answer(LAW))
+    async with fake_server(full_disk) as url, HttpSandbox([url], attempts=1) as sandbox:
+        episode = await play(sandbox, answer(LAW))
     assert (episode.lost, episode.reward) == (True, None)
-    assert "cannot even fit a constant" in episode.error
+    assert "cannot import scipy and return a file" in episode.error
 
 
 @given(st.lists(st.sampled_from(["):", "```", "python", "\n", "  ", "def equation(", "x = 1", "import a"]) | st.text()))

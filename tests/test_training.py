@@ -10,7 +10,6 @@ import subprocess
 import uuid
 from contextlib import suppress
 
-import aiohttp
 import psutil
 import pytest
 import torch
@@ -18,7 +17,7 @@ from aiohttp import web
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from scirl.training.run_folder import RunFolder, read_episodes
-from support import SCIRL, fake_server
+from support import SCIRL, fake_server, forward, health, served, until
 
 pytestmark = pytest.mark.slow
 
@@ -190,19 +189,15 @@ async def test_lost_episodes_are_left_out_and_an_outage_stops_the_run(copy_of_sm
 
     async def unreliable(request):
         call = await request.json()
-        if call["stdin"] and not doomed:
+        if call["stdin"].startswith("[[") and not doomed:
             doomed.append(call["stdin"])
         if run.episode_file("train", 4).exists() or call["stdin"] in doomed:
             return web.Response(status=503)
-        async with upstream.post(
-            "/run_code", json=call, headers={"Authorization": request.headers["Authorization"]}
-        ) as reply:
-            return web.json_response(await reply.json())
+        return await forward(server, call)
 
-    async with aiohttp.ClientSession(server.url) as upstream, fake_server(unreliable) as url:
-        command = Command(
-            run, "trainer.total_training_steps=100", f"sandbox.urls=[{url}]", SCIRL_SANDBOX_TOKEN=server.token
-        )
+    async with fake_server(unreliable) as url:
+        impatient = ["limits.call_seconds=3", "limits.grace_seconds=27"]
+        command = Command(run, "trainer.total_training_steps=100", f"sandbox.urls=[{url}]", *impatient)
         assert await asyncio.to_thread(command.finish) == 1
 
     episodes, row = read_episodes(run.episode_file("train", 4)), training_rows(run)[3]
@@ -217,3 +212,36 @@ async def test_lost_episodes_are_left_out_and_an_outage_stops_the_run(copy_of_sm
     assert "Traceback" not in command.output
     assert run.last_step() >= 4
     assert not command.survivors()
+
+
+async def test_workers_share_a_servers_bound_and_losing_one_of_two_servers_loses_no_episode(copy_of_smoke, server):
+    run, in_flight = copy_of_smoke, [0]
+
+    async def counting(request):
+        in_flight.append(in_flight[-1] + 1)
+        reply = await forward(server, await request.json())
+        in_flight.append(in_flight[-1] - 1)
+        return reply
+
+    async def is_midway():
+        assert command.process.poll() is None, command.process.stdout.read()
+        counts = await health(doomed.url)
+        return counts["succeeded"] >= 10 and counts["running"]
+
+    with served("--workers", "1") as doomed:
+        async with fake_server(counting) as url:
+            overrides = [
+                f"sandbox.urls=[{url},{doomed.url}]",
+                "sandbox.concurrency=3",
+                "trainer.total_training_steps=5",
+            ]
+            command = Command(run, *overrides, "actor_rollout_ref.rollout.agent.num_workers=2")
+            try:
+                await until(is_midway, PATIENCE)
+                doomed.kill()
+            finally:
+                status = await asyncio.to_thread(command.finish)
+
+    assert status == 0, command.output
+    assert [(row["step"], row["train/lost"]) for row in training_rows(run)[3:]] == [(4, 0), (5, 0)]
+    assert max(in_flight) == 3

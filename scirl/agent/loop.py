@@ -31,14 +31,17 @@ class Limits(BaseModel):
     output_characters: PositiveInt = 4000
     call_seconds: PositiveFloat = 30
     episode_seconds: PositiveFloat = 1800
-    """After this no turn or call starts, and the episode is scored as it stands."""
+    """After this no turn or call starts, and the episode is scored as it stands.
+
+    Time lost to the sandbox's queue and retries is given back, up to as much again.
+    """
     grace_seconds: PositiveFloat = 300
     """How far a service may overrun a time limit before it counts as failed. Time in a moving queue is not counted."""
 
     @property
     def stall_seconds(self) -> float:
         """If no episode of a batch ends for this long, something outside the loop has hung."""
-        return self.episode_seconds + 2 * (self.call_seconds + self.grace_seconds)
+        return 2 * (self.episode_seconds + self.call_seconds + self.grace_seconds)
 
 
 async def run_episode(environment: Environment, policy: Policy, limits: Limits | None = None) -> Episode:
@@ -72,6 +75,7 @@ class _Play:
         self.counts = Counts()
         self.timings = {"policy": 0.0, "tools": 0.0, "scoring": 0.0}
         self.deadline = time.monotonic() + limits.episode_seconds
+        self.latest_deadline = self.deadline + limits.episode_seconds
 
     async def converse(self) -> tuple[StopReason, str | None]:
         self.messages += self.environment.opening_messages()
@@ -95,6 +99,9 @@ class _Play:
                 self.counts.void_turns += not self.environment.holds_answer(turn.text)
                 return StopReason.ANSWERED, turn.text
         return limit, None
+
+    def _give_back(self, seconds: float) -> None:
+        self.deadline = min(self.deadline + seconds, self.latest_deadline)
 
     def _seconds_left(self) -> float:
         return self.deadline - time.monotonic()
@@ -133,7 +140,7 @@ class _Play:
         """Work in flight is never cancelled at a limit: only its reply shows whether the model or a service is slow."""
         started = time.monotonic()
         try:
-            async with patience(max(seconds, 0) + self.limits.grace_seconds):
+            async with patience(max(seconds, 0) + self.limits.grace_seconds, self._give_back):
                 yield
         except TimeoutError:
             raise ServiceError(

@@ -5,17 +5,20 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
 
-_renewal: ContextVar[Callable[[], None]] = ContextVar("renewal", default=lambda: None)
+Renewal = Callable[[float], None]
+
+_renewal: ContextVar[Renewal] = ContextVar("renewal", default=lambda delay: None)
 
 
 @asynccontextmanager
-async def patience(seconds: float) -> AsyncIterator[None]:
+async def patience(seconds: float, on_delay: Renewal) -> AsyncIterator[None]:
     """Like `asyncio.timeout`, except that the code inside can restart the clock through `renewal`."""
     clock, waiting = asyncio.get_running_loop().time, True
 
-    def renew() -> None:
+    def renew(delay: float) -> None:
         if waiting and not timeout.expired():
             timeout.reschedule(clock() + seconds)
+            on_delay(delay)
 
     async with asyncio.timeout(seconds) as timeout:
         token = _renewal.set(renew)
@@ -26,6 +29,9 @@ async def patience(seconds: float) -> AsyncIterator[None]:
             _renewal.reset(token)
 
 
-def renewal() -> Callable[[], None]:
-    """What a service's client calls when the current task's request has been served, or has moved up the queue."""
+def renewal() -> Renewal:
+    """What a service's client calls when the current task's request has moved up the queue, or has been served.
+
+    It takes the seconds that the request lost to queues and retries, which are not the model's to pay for.
+    """
     return _renewal.get()

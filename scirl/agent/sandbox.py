@@ -32,4 +32,5 @@ class Sandbox(Protocol):
         """Run Python in a fresh folder that holds `files`, and bring back the files named in `fetch`.
 
         Whatever the code does is an `Execution`. `ServiceError` is raised only when the service itself fails.
+        Code that knowingly writes none of `fetch` should exit with 2 or more, which spares a check of the service.
         """

@@ -1,20 +1,18 @@
 """Arguments in, exit status out. Heavy imports wait until a command needs them, so that --help is quick."""
 
-import asyncio
-import signal
 import sys
-from collections.abc import Coroutine
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated
 
 import typer
 
 from scirl import __version__
+from scirl.cli import sandbox
+from scirl.cli.signals import run_until_signal
 from scirl.errors import ScirlError
 
-_Result = TypeVar("_Result")
-
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.add_typer(sandbox.app, name="sandbox")
 
 
 def _print_version(asked: bool) -> None:
@@ -58,7 +56,7 @@ def train(
     run = RunFolder(out or _default_folder(Path(recipe)))
     with TerminalProgress() as progress:
         progress.note(f"Run folder: {run.root}")
-        summary = _run(pipeline.train(config, run, progress), "Run the same command to resume.")
+        summary = run_until_signal(pipeline.train(config, run, progress), "Run the same command to resume.")
     before, after = summary["reward_before"], summary["reward_after"]
     if before is not None and after is not None:
         print(f"Held-out reward: {before:.3f} before GRPO, {after:.3f} after.")
@@ -76,7 +74,7 @@ def export(
 
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise ScirlError(f"{out} already exists and is not an empty folder. Choose another --out.")
-    step = _run(export_run(RunFolder(run), out.resolve()), "Nothing was written.")
+    step = run_until_signal(export_run(RunFolder(run), out.resolve()), "Nothing was written.")
     print(f"Exported step {step} to {out}")
 
 
@@ -84,30 +82,6 @@ def _default_folder(recipe: Path) -> Path:
     """A run's own config resumes that run."""
     is_stored = recipe.name == "config.yaml" and (recipe.parent / "tasks").is_dir()
     return recipe.parent if is_stored else Path("runs") / recipe.stem
-
-
-def _run(work: Coroutine[Any, Any, _Result], advice: str) -> _Result:
-    """A signal cancels the work once; later ones are ignored so that the clean-up finishes."""
-    received: list[int] = []
-
-    async def cancellable() -> _Result:
-        task = asyncio.ensure_future(work)
-
-        def stop(number: int) -> None:
-            if not received:
-                received.append(number)
-                task.cancel()
-
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            if number != signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:  # nohup
-                asyncio.get_running_loop().add_signal_handler(number, stop, number)
-        return await task
-
-    try:
-        return asyncio.run(cancellable())
-    except asyncio.CancelledError:
-        print(f"Stopped. {advice}", file=sys.stderr)
-        raise typer.Exit(128 + received[0]) from None
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 """Reads whatever a user may name as tasks."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -25,6 +26,12 @@ def read_tasks(paths: Iterable[str | Path]) -> Iterator[Task]:
             yield from TaskFile(path)
         else:
             raise ScirlError(f"{path} is not a task. Name a folder with train.csv and test.csv, or a .parquet file.")
+
+
+def first_file(source: str | Path) -> Path | None:
+    """One of the files that `read_tasks` would read, if it is still there."""
+    path = Path(source).expanduser().resolve()
+    return path if path.is_file() else next(itertools.chain(path.glob("*.csv"), path.glob("*/*.csv")), None)
 
 
 def _holds_tables(folder: Path) -> bool:

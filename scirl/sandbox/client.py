@@ -2,11 +2,14 @@
 
 import asyncio
 import random
+import signal
+import time
 from base64 import b64decode, b64encode
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Self
 from urllib.parse import urlsplit
+from uuid import uuid4
 
 import aiohttp
 from pydantic import ValidationError
@@ -14,22 +17,21 @@ from pydantic import ValidationError
 from scirl.agent.patience import renewal
 from scirl.agent.sandbox import Execution
 from scirl.errors import ScirlError, ServiceError
+from scirl.sandbox.router import Outcome, Router, Routing
 from scirl.sandbox.wire import RunCodeRequest, RunCodeResponse
 
 TOKEN_VARIABLE = "SCIRL_SANDBOX_TOKEN"
+DEFAULT_CONCURRENCY = 8
 
-# Under a stock server's memory limit numpy cannot start BLAS threads. Running the code from a file of its own also
-# keeps the server's temporary paths out of the tracebacks that the model reads.
-_LAUNCHER = """\
-import os, sys, traceback
-os.environ.update(dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1"))
-try:
-    with open("main.py", "rb") as source:
-        exec(compile(source.read(), "main.py", "exec"), {"__name__": "__main__"})
-except Exception as error:
-    traceback.print_exception(type(error), error, error.__traceback__.tb_next)
-    sys.exit(1)
-"""
+_LAUNCHER = Path(__file__).with_name("launcher.py").read_text(encoding="utf-8")
+_CONTROL = "import numpy, scipy.optimize\nwith open('control', 'wb') as file:\n    file.write(bytes(1 << 16))"
+_MIN_CONTROL_SECONDS = 10
+_MAX_POLL_SECONDS = _MAX_PAUSE_SECONDS = 5
+_BUSY_STATUSES = (429, 502, 503, 504)
+
+
+class _UnavailableError(ServiceError):
+    """The server is busy or restarting, which is worth waiting for."""
 
 
 def run_code_url(url: str) -> str:
@@ -53,20 +55,31 @@ class HttpSandbox:
         *,
         token: str | None = None,
         memory_mb: int = 1024,
-        concurrency: int = 8,
+        concurrency: int | Sequence[int] = DEFAULT_CONCURRENCY,
         attempts: int = 3,
         reply_seconds: float = 30,
+        outage_seconds: float = 0,
+        routing: Callable[[Mapping[str, int]], Routing] = Router,
     ) -> None:
-        """`concurrency` is per server. `reply_seconds` is how long past the code's own limit a reply may take."""
+        """`concurrency` bounds the calls in flight at each server: one number for all, or one for each URL.
+
+        A call gets `attempts`, and one more for each further server; while servers refuse it or say that they are
+        busy, it goes on trying for `outage_seconds`. `reply_seconds` is how long past the code's own limit a reply may
+        take. Clients share a bound if `routing` gives them the same router.
+        """
         if not urls:
             raise ScirlError("A sandbox client needs at least one URL.")
-        self._in_flight = dict.fromkeys(map(run_code_url, urls), 0)
+        if memory_mb < 1:
+            raise ScirlError("A sandbox client needs a memory limit: a stock server has none of its own.")
+        bounds = [concurrency] * len(urls) if isinstance(concurrency, int) else concurrency
+        slots = dict(zip(map(run_code_url, urls), bounds, strict=True))
+        self.urls = list(slots)
+        self._routing = routing(slots)
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
         self._memory_mb = memory_mb
-        self._slots = asyncio.Semaphore(concurrency * len(self._in_flight))
-        self._queued: list[Callable[[], None]] = []
-        self._attempts = attempts
+        self._attempts = attempts + len(slots) - 1
         self._reply_seconds = reply_seconds
+        self._outage_seconds = outage_seconds
         self._session: aiohttp.ClientSession | None = None
 
     async def __aenter__(self) -> Self:
@@ -89,8 +102,35 @@ class HttpSandbox:
         files: Mapping[str, bytes] | None = None,
         fetch: Sequence[str] = (),
     ) -> Execution:
-        all_files = {**(files or {}), "main.py": code.encode(errors="replace")}
-        request = RunCodeRequest(
+        request, started = self._request(code, seconds, stdin, files or {}, fetch), time.monotonic()
+        failed: list[str] = []
+        give_up_at, pause = None, 0.5
+        while True:
+            try:
+                return await self._attempt(request, failed, started)
+            except ServiceError as error:
+                give_up_at = give_up_at or time.monotonic() + self._outage_seconds
+                may_pass = isinstance(error, _UnavailableError) and time.monotonic() < give_up_at
+                if len(failed) >= self._attempts and not may_pass:
+                    raise
+            if set(failed) == set(self.urls):
+                await asyncio.sleep(pause * random.uniform(1, 1.5))
+                pause = min(2 * pause, _MAX_PAUSE_SECONDS)
+
+    async def workers(self, url: str) -> int | None:
+        """How many calls the server runs at once. Ours says; a stock one does not."""
+        health = run_code_url(url).removesuffix("/run_code") + "/v1/health"
+        try:
+            async with self._connection().get(health, timeout=aiohttp.ClientTimeout(self._reply_seconds)) as response:
+                return int((await response.json())["workers"])
+        except (aiohttp.ClientError, TimeoutError, ValueError, LookupError, TypeError):
+            return None
+
+    def _request(
+        self, code: str, seconds: float, stdin: str, files: Mapping[str, bytes], fetch: Sequence[str]
+    ) -> RunCodeRequest:
+        all_files = {**files, "main.py": code.encode(errors="replace")}
+        return RunCodeRequest(
             code=_LAUNCHER,
             language="python",
             run_timeout=seconds,
@@ -99,59 +139,75 @@ class HttpSandbox:
             files={name: b64encode(data).decode() for name, data in all_files.items()},
             fetch_files=list(fetch),
         )
-        failed: list[str] = []
-        while True:
-            async with self._slot():
-                url = min(self._in_flight, key=lambda url: (failed.count(url), self._in_flight[url], random.random()))
-                self._in_flight[url] += 1
-                try:
-                    return self._served(await self._post(url, request))
-                except ServiceError:
-                    failed.append(url)
-                    if len(failed) >= self._attempts:
-                        raise
-                finally:
-                    self._in_flight[url] -= 1
-            await asyncio.sleep(0.1 * 2 ** len(failed))
 
-    @asynccontextmanager
-    async def _slot(self) -> AsyncIterator[None]:
-        renew = renewal()
-        self._queued.append(renew)
+    async def _attempt(self, request: RunCodeRequest, failed: list[str], started: float) -> Execution:
+        ticket, renew, url = uuid4().hex, renewal(), None
+        outcome: Outcome = "abandoned"
+        hold = 3 * (max(request.run_timeout, _MIN_CONTROL_SECONDS) + self._reply_seconds)
+        wait = min(self._reply_seconds / 2, _MAX_POLL_SECONDS)
         try:
-            await self._slots.acquire()
+            url, seen = await self._routing.acquire(ticket, failed, hold, 0)
+            while url is None:
+                url, served = await self._routing.acquire(ticket, failed, hold, wait)
+                if served != seen:  # the service is only busy
+                    seen = served
+                    renew(0)
+            delay = time.monotonic() - started
+            execution, outcome = await self._checked_post(url, request), "served"
+            renew(delay)
+            return execution
+        except ServiceError:
+            outcome = "failed"
+            failed.append(str(url))
+            raise
         finally:
-            self._queued.remove(renew)
-        try:
-            yield
-        finally:
-            self._slots.release()
+            await self._routing.release(ticket, outcome)
 
-    def _served(self, execution: Execution) -> Execution:
-        """A reply shows the calls in the queue that the service is only busy."""
-        for renew in (renewal(), *self._queued):
-            renew()
+    async def _checked_post(self, url: str, request: RunCodeRequest) -> Execution:
+        """A failure that could be the server's counts as the code's only if that same server can run a control."""
+        execution = await self._post(url, request)
+        if execution.exit_code == -signal.SIGKILL:  # perhaps for the machine's lack of memory
+            renewal()(0)
+            execution = await self._post(url, request)
+        lacks_files = bool(request.fetch_files) and not execution.files
+        if execution.exit_code is None or execution.exit_code < 0 or (lacks_files and execution.exit_code < 2):
+            renewal()(0)
+            seconds = max(request.run_timeout, _MIN_CONTROL_SECONDS)
+            control = await self._post(url, self._request(_CONTROL, seconds, "", {}, ["control"]))
+            if control.exit_code != 0 or not control.files:
+                reason = "it timed out" if control.timed_out else control.stderr.strip().rpartition("\n")[2]
+                raise ServiceError(
+                    f"The sandbox at {url} cannot import scipy and return a file: {reason or 'none came'}."
+                )
         return execution
 
-    async def _post(self, url: str, request: RunCodeRequest) -> Execution:
+    def _connection(self) -> aiohttp.ClientSession:
         if self._session is None:
-            self._session = aiohttp.ClientSession(headers=self._headers, connector=aiohttp.TCPConnector(limit=0))
+            # Under a stock server's 5 s, so that no call is sent down a connection that the server is closing.
+            connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=3)
+            self._session = aiohttp.ClientSession(headers=self._headers, connector=connector)
+        return self._session
+
+    async def _post(self, url: str, request: RunCodeRequest) -> Execution:
         timeout = aiohttp.ClientTimeout(total=request.run_timeout + self._reply_seconds)
         try:
-            async with self._session.post(url, json=request.model_dump(), timeout=timeout) as response:
+            async with self._connection().post(url, json=request.model_dump(), timeout=timeout) as response:
                 if response.status != 200:
                     hint = f" Set {TOKEN_VARIABLE} to its token." if response.status == 401 else ""
-                    raise ServiceError(f"The sandbox at {url} answered HTTP {response.status}.{hint}")
+                    kind = _UnavailableError if response.status in _BUSY_STATUSES else ServiceError
+                    raise kind(f"The sandbox at {url} answered HTTP {response.status}.{hint}")
                 reply = RunCodeResponse.model_validate_json(await response.read())
         except TimeoutError:
             raise ServiceError(f"The sandbox at {url} did not answer within {timeout.total:g} s.") from None
         except aiohttp.ClientError as error:
-            raise ServiceError(f"The sandbox at {url} cannot be reached: {error}.") from None
+            raise _UnavailableError(f"The sandbox at {url} cannot be reached: {error}.") from None
         except ValidationError:
             raise ServiceError(f"The server at {url} does not speak SandboxFusion's protocol.") from None
         result = reply.run_result
         if reply.status == "SandboxError" or result is None or result.status == "Error":
             raise ServiceError(f"The sandbox at {url} failed: {reply.message[-300:]}")
+        if result.status == "Finished" and result.return_code is None:
+            raise ServiceError(f"The sandbox at {url} reported no exit status.")
         return Execution(
             exit_code=None if result.status == "TimeLimitExceeded" else result.return_code,
             stdout=result.stdout or "",

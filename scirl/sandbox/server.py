@@ -1,120 +1,90 @@
-"""The embedded server: SandboxFusion's protocol on a loopback port, for Python.
+"""Starts and stops the sandbox server, and refuses to start one that would be unsafe."""
 
-It bounds the code's time, memory and file size. It does not confine what the code reads, writes or connects to.
-"""
-
+import ipaddress
+import os
 import secrets
-import tempfile
-from base64 import b64decode, b64encode
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+import socket
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
-from pathlib import Path
 
 from aiohttp import web
-from pydantic import ValidationError
 
-from scirl.errors import ServiceError
-from scirl.machine import usable_cores
+from scirl.errors import ScirlError
+from scirl.machine import allow_open_files, usable_cores
+from scirl.sandbox import confinement
+from scirl.sandbox.client import TOKEN_VARIABLE
 from scirl.sandbox.pool import WarmPool
-from scirl.sandbox.wire import RunCodeRequest, RunCodeResponse, RunResult
+from scirl.sandbox.routes import Routes
 
-MAX_REQUEST_BYTES = 256 << 20
-MAX_OUTPUT_BYTES = 1 << 20
-_MAX_DEFAULT_WORKERS = 32
+DEFAULT_QUEUE = 1024
+_MAX_EMBEDDED_WORKERS = 32
 
 
 @dataclass(frozen=True)
 class ServerAddress:
     url: str
-    token: str
+    token: str | None
     workers: int
+    confinement: str
+    """A line for people, on each layer."""
 
 
 @asynccontextmanager
-async def embedded_server(workers: int | None = None) -> AsyncIterator[ServerAddress]:
-    """Serve from the running event loop until the block ends. The token keeps a shared machine's other users out."""
-    workers = workers or min(usable_cores(), _MAX_DEFAULT_WORKERS)
-    pool = WarmPool(workers)
-    token = secrets.token_urlsafe()
-
-    async def ping(request: web.Request) -> web.Response:
-        return web.json_response("pong")
-
-    async def run_code(request: web.Request) -> web.Response:
-        offered = request.headers.get("Authorization", "").encode(errors="replace")
-        if not secrets.compare_digest(offered, f"Bearer {token}".encode()):
-            return web.json_response({"detail": "A bearer token is required."}, status=401)
+async def sandbox_server(
+    host: str = "127.0.0.1",
+    port: int = 0,
+    *,
+    token: str | None = None,
+    workers: int | None = None,
+    queue: int = DEFAULT_QUEUE,
+    preload: Sequence[str] = (),
+    allow_unconfined: bool = False,
+) -> AsyncIterator[ServerAddress]:
+    """Serve from the running event loop until the block ends. Port 0 is any free one."""
+    workers = workers or usable_cores()
+    allow_open_files(queue + 16 * workers + 1024)
+    pool = WarmPool(workers, preload)
+    # Cancellation takes a call out of the queue, or ends it, when its client has gone.
+    application = Routes(pool, token, queue + workers).application()
+    runner = web.AppRunner(application, access_log=None, shutdown_timeout=0.1, handler_cancellation=True)
+    with _bind(host, port, token) as listener:
+        await runner.setup()
         try:
-            call = RunCodeRequest.model_validate_json(await request.read())
-        except ValidationError as error:
-            detail = error.errors(include_input=False, include_context=False)
-            return web.json_response({"detail": detail}, status=422)
-        return web.json_response(text=(await _execute(call, pool)).model_dump_json())
-
-    application = web.Application(client_max_size=MAX_REQUEST_BYTES)
-    application.add_routes([web.get("/v1/ping", ping), web.post("/run_code", run_code)])
-    runner = web.AppRunner(application, access_log=None, shutdown_timeout=0.1)
-    await runner.setup()
-    try:
-        await pool.start()
-        await web.TCPSite(runner, "127.0.0.1", 0, backlog=1024).start()
-        yield ServerAddress(f"http://127.0.0.1:{runner.addresses[0][1]}", token, workers)
-    finally:
-        await runner.cleanup()
-        await pool.close()
-
-
-async def _execute(call: RunCodeRequest, pool: WarmPool) -> RunCodeResponse:
-    if call.language != "python":
-        return RunCodeResponse(status="SandboxError", message=f"This server runs python, not {call.language}.")
-    with tempfile.TemporaryDirectory(prefix="scirl-call-", ignore_cleanup_errors=True) as name:
-        folder = Path(name).resolve()
-        work = folder / "work"
-        try:
-            _lay_out(call, folder, work)
-            # Opened first, so that code which deletes or swaps these files cannot fail the server.
-            with (folder / "stdout").open("w+b") as stdout, (folder / "stderr").open("w+b") as stderr:
-                exit_code, seconds = await pool.run(folder, call.run_timeout, call.memory_limit_MB)
-                result = RunResult(
-                    status="TimeLimitExceeded" if exit_code is None else "Finished",
-                    execution_time=seconds,
-                    return_code=exit_code,
-                    stdout=_as_text(stdout.read(MAX_OUTPUT_BYTES + 1)),
-                    stderr=_as_text(stderr.read(MAX_OUTPUT_BYTES + 1)),
+            await pool.start()
+            layers = confinement.describe(pool.confinement)
+            if not (allow_unconfined or confinement.is_complete(pool.confinement)):
+                raise ScirlError(
+                    f"The sandbox cannot confine code here: {layers}. It needs seccomp, and Landlock or namespaces. "
+                    "To let code reach your files and the network, pass --allow-unconfined to `scirl sandbox serve` "
+                    "or sandbox.allow_unconfined=true to `scirl train`."
                 )
-        except (ServiceError, OSError, ValueError) as error:
-            return RunCodeResponse(status="SandboxError", message=str(error))
-        fetched = {name: data for name in call.fetch_files if (data := _fetch(work, name)) is not None}
-        return RunCodeResponse(status="Success" if exit_code == 0 else "Failed", run_result=result, files=fetched)
+            site = web.SockSite(runner, listener, backlog=max(queue, DEFAULT_QUEUE))
+            await site.start()
+            yield ServerAddress(site.name.rstrip("/"), token, workers, layers)
+        finally:
+            await runner.cleanup()
+            await pool.close()
 
 
-def _lay_out(call: RunCodeRequest, folder: Path, work: Path) -> None:
-    work.mkdir()
-    (folder / "script.py").write_text(call.code, encoding="utf-8")
-    (folder / "stdin").write_text(call.stdin or "", encoding="utf-8")
-    for name, data in call.files.items():
-        if data is not None:
-            path = _inside(work, name)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(b64decode(data))
+def embedded_server(
+    workers: int | None = None, *, allow_unconfined: bool = False
+) -> AbstractAsyncContextManager[ServerAddress]:
+    """A server for one run. Its token keeps a shared machine's other users out."""
+    workers = workers or min(usable_cores(), _MAX_EMBEDDED_WORKERS)
+    return sandbox_server(token=secrets.token_urlsafe(), workers=workers, allow_unconfined=allow_unconfined)
 
 
-def _fetch(work: Path, name: str) -> str | None:
+def _bind(host: str, port: int, token: str | None) -> socket.socket:
     try:
-        path = _inside(work, name)
-        return b64encode(path.read_bytes()).decode() if path.is_file() else None
-    except (OSError, ValueError, RuntimeError):
-        return None
-
-
-def _inside(work: Path, name: str) -> Path:
-    path = (work / name).resolve()
-    if not path.is_relative_to(work):
-        raise ValueError(f"The file {name!r} lies outside the call's folder.")
-    return path
-
-
-def _as_text(output: bytes) -> str:
-    cut = "\n[output cut at 1 MiB]" if len(output) > MAX_OUTPUT_BYTES else ""
-    return output[:MAX_OUTPUT_BYTES].decode(errors="replace") + cut
+        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError):
+        raise ScirlError(f"{host!r} is not an address. Give --host one of this machine's.") from None
+    family, _, _, _, address = min(found, key=lambda entry: entry[0])  # IPv4 first
+    if not (token or ipaddress.ip_address(address[0]).is_loopback):
+        raise ScirlError(f"Other machines could run code through {host}. Set {TOKEN_VARIABLE} to a secret first.")
+    try:
+        return socket.create_server(address, family=family)
+    except OSError as error:
+        reason = os.strerror(error.errno or 0)
+        raise ScirlError(f"Cannot listen on {host}, port {port}: {reason}. Choose another --host or --port.") from None

@@ -1,27 +1,25 @@
 """A training run from start to end: tasks, warm start, GRPO, export. A finished stage is not repeated."""
 
 import os
-from collections.abc import AsyncIterator, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
 from scirl.agent import Sandbox, Task
 from scirl.data_prep.equation_generator import generate_equation_tasks
-from scirl.data_prep.sources import read_tasks
+from scirl.data_prep.sources import first_file, read_tasks
 from scirl.data_prep.task_files import TaskFile, write_tasks
 from scirl.data_prep.transcripts import play_baseline
 from scirl.errors import ScirlError
 from scirl.files import replacing
-from scirl.sandbox.client import TOKEN_VARIABLE
-from scirl.sandbox.server import embedded_server
 from scirl.training import preflight, resources, trainers, verl_configs
 from scirl.training.export import export
 from scirl.training.models import CONFIG_ONLY, WHOLE_MODEL, model_folder
 from scirl.training.progress import Progress
 from scirl.training.run_folder import RunFolder, append_episodes
+from scirl.training.sandboxes import open_sandbox
 from scirl.training.settings import Settings
 from scirl.training.stage import run_stage
 from scirl.training.summary import restore_step, write_summary
@@ -67,9 +65,9 @@ class _Training:
         restore_step(run, resumed)
         if resumed < steps or verl_configs.evaluation_due(self.config, run, steps):
             run.summary.unlink(missing_ok=True)  # it marks the export as that of the last step
-            async with self._sandbox() as (sandbox, connected, token):
-                model = await self._starting_model(sandbox)
-                await trainers.grpo(connected, run, model, steps, token, self.progress)
+            async with open_sandbox(self.config, self._task_files(), self.progress) as sandbox:
+                model = await self._starting_model(sandbox.client)
+                await trainers.grpo(sandbox.config, run, model, steps, sandbox.token, self.progress)
         if not (run.summary.exists() and run.export.exists()):
             self.progress.begin("Exporting")
             await export(run, run.export)
@@ -86,7 +84,7 @@ class _Training:
             if not path.exists():
                 tasks: Iterator[Task]
                 if sources:
-                    tasks = read_tasks([sources] if isinstance(sources, str) else map(str, sources))
+                    tasks = read_tasks(_sources(sources))
                 else:
                     tasks = generate_equation_tasks(count, self.settings.seed, generated.rows, stream)
                 write_tasks(path, tasks)
@@ -94,23 +92,10 @@ class _Training:
         self.progress.note(f"Tasks: {described[0]} to train on, {described[1]} held out.")
         return len(TaskFile(self.run.train_tasks))
 
-    @asynccontextmanager
-    async def _sandbox(self) -> AsyncIterator[tuple[Sandbox, DictConfig, str | None]]:
-        """Yields a client, the config with which the agent loop reaches the same servers, and their token."""
-        self.progress.begin("Checking the sandbox")
-        config, token = self.config, os.environ.get(TOKEN_VARIABLE)
-        async with AsyncExitStack() as stack:
-            if not self.settings.sandbox.urls:
-                server = await stack.enter_async_context(embedded_server(self.settings.sandbox.workers))
-                # Calls queue in the client, which can tell a queue from a hang. Two per core keep the server busy.
-                share = max(1, 2 * server.workers // config.actor_rollout_ref.rollout.agent.num_workers)
-                embedded = {"urls": [server.url], "concurrency": min(share, self.settings.sandbox.concurrency)}
-                config, token = cast(DictConfig, OmegaConf.merge(config, {"sandbox": embedded})), server.token
-            settings = Settings.of(config)
-            for url in settings.sandbox.urls:
-                async with settings.connect([url], token) as one_server:
-                    await preflight.check_sandbox(one_server, settings.limits.call_seconds)
-            yield await stack.enter_async_context(settings.connect(settings.sandbox.urls, token)), config, token
+    def _task_files(self) -> list[Path]:
+        """The run's own, and a sample of those that they were read from."""
+        sources = [*_sources(self.config.data.train_files), *_sources(self.config.data.val_files)]
+        return [self.run.train_tasks, self.run.held_out_tasks, *filter(None, map(first_file, sources))]
 
     async def _starting_model(self, sandbox: Sandbox) -> Path:
         run, name = self.run, self.config.actor_rollout_ref.model.path
@@ -151,3 +136,7 @@ class _Training:
         )
         for line in notes.read_text(encoding="utf-8").splitlines():
             self.progress.note(line)
+
+
+def _sources(files: Any) -> list[str]:
+    return [files] if isinstance(files, str) else [str(file) for file in files or ()]

@@ -2,7 +2,6 @@
 
 from omegaconf import DictConfig, OmegaConf
 
-from scirl.agent import Sandbox
 from scirl.errors import ScirlError
 from scirl.training.settings import Settings
 
@@ -69,17 +68,6 @@ def planned_steps(config: DictConfig, task_count: int) -> int:
         )
     by_epochs = task_count // config.data.train_batch_size * config.trainer.total_epochs
     return min(config.trainer.total_training_steps or by_epochs, by_epochs)
-
-
-async def check_sandbox(sandbox: Sandbox, seconds: float) -> None:
-    """Without this, a server that lacks scipy would look like a model whose every equation is wrong."""
-    execution = await sandbox.run("import numpy, scipy.optimize", seconds=seconds)
-    if execution.exit_code != 0:
-        reason = "it timed out" if execution.timed_out else execution.stderr.strip().rpartition("\n")[2]
-        raise ScirlError(
-            f"The sandbox cannot import numpy and scipy: {reason}. "
-            "Install them there, or raise sandbox.memory_mb or limits.call_seconds."
-        )
 
 
 def _require_count(config: DictConfig, key: str) -> None:

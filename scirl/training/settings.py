@@ -1,5 +1,6 @@
 """scirl's own part of a config, typed. Defaults live in recipes/base.yaml."""
 
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Self
 
 from omegaconf import DictConfig, OmegaConf
@@ -11,12 +12,14 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     ValidationError,
+    ValidationInfo,
     field_validator,
 )
 
 from scirl.agent import Limits
 from scirl.errors import ScirlError, describe_invalid
-from scirl.sandbox.client import HttpSandbox, run_code_url
+from scirl.sandbox.client import DEFAULT_CONCURRENCY, HttpSandbox, run_code_url
+from scirl.sandbox.router import Router, Routing
 
 # Where verl has a key for a limit, that key is the one that sets it.
 _LIMITS_IN_VERL = {
@@ -62,13 +65,21 @@ class Groups(_Section):
 class SandboxSettings(_Section):
     urls: list[str]
     memory_mb: Annotated[int, Field(ge=64, le=2**20)]
-    concurrency: PositiveInt
+    concurrency: PositiveInt | list[PositiveInt] | None
     workers: Annotated[int, Field(ge=1, le=1024)] | None
+    allow_unconfined: bool
 
     @field_validator("urls", mode="before")
     @classmethod
     def _one_or_many(cls, urls: Any) -> Any:
         return [run_code_url(str(url)) for url in (urls if isinstance(urls, list) else [urls] if urls else [])]
+
+    @field_validator("concurrency")
+    @classmethod
+    def _one_per_server(cls, concurrency: Any, info: ValidationInfo) -> Any:
+        if isinstance(concurrency, list) and len(concurrency) != max(len(info.data.get("urls", concurrency)), 1):
+            raise ValueError("give one number, or one for each of sandbox.urls")
+        return concurrency
 
 
 class Settings(_Section):
@@ -95,12 +106,19 @@ class Settings(_Section):
                 reason = reason.replace(f"limits.{name}=", f"{key}=")
             raise ScirlError(f"Invalid setting: {reason}.") from None
 
-    def connect(self, urls: list[str], token: str | None) -> HttpSandbox:
-        """Each of a call's three attempts may take a third of the grace period."""
+    @field_validator("limits")
+    @classmethod
+    def _room_for_a_reply(cls, limits: Limits) -> Limits:
+        """A reply has a third of the grace period: for one call ahead of it, and both at half a core."""
+        return limits.model_copy(update={"grace_seconds": max(limits.grace_seconds, 9 * limits.call_seconds)})
+
+    def connect(self, token: str | None, routing: Callable[[Mapping[str, int]], Routing] = Router) -> HttpSandbox:
         return HttpSandbox(
-            urls,
+            self.sandbox.urls,
             token=token,
             memory_mb=self.sandbox.memory_mb,
-            concurrency=self.sandbox.concurrency,
+            concurrency=self.sandbox.concurrency or DEFAULT_CONCURRENCY,
             reply_seconds=self.limits.grace_seconds / 3,
+            outage_seconds=self.limits.grace_seconds / 3,
+            routing=routing,
         )

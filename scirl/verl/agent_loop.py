@@ -14,7 +14,9 @@ from scirl.data_prep.task_files import TaskFile
 from scirl.envs import make_environment
 from scirl.errors import ServiceError
 from scirl.sandbox.client import TOKEN_VARIABLE
+from scirl.sandbox.router import Router
 from scirl.training.settings import Settings
+from scirl.verl.shared_router import SharedRouter
 from scirl.verl.templates import chat_template
 from scirl.verl.token_policy import Sample, TokenPolicy
 
@@ -26,7 +28,8 @@ class _Shared:
         self.config = config
         self.settings = Settings.of(config)
         self.template = chat_template(config, tokenizer)
-        self.sandbox = self.settings.connect(self.settings.sandbox.urls, os.environ.get(TOKEN_VARIABLE))
+        routing = SharedRouter if config.actor_rollout_ref.rollout.agent.num_workers > 1 else Router
+        self.sandbox = self.settings.connect(os.environ.get(TOKEN_VARIABLE), routing)
 
 
 class EpisodeLoop(AgentLoopBase):

@@ -8,11 +8,9 @@ import numpy as np
 from scirl.agent import Execution, Sandbox
 from scirl.agent.task import array_to_bytes
 from scirl.envs.equations.programs import run_equation
-from scirl.envs.equations.programs.run_equation import BAD_EQUATION, PARAMETER_COUNT
-from scirl.errors import ServiceError
+from scirl.envs.equations.programs.run_equation import PARAMETER_COUNT
 
 _PROGRAM = Path(run_equation.__file__).read_text(encoding="utf-8")
-_CONSTANT = "import scipy.optimize\ndef equation(*arguments):\n    return arguments[-1][0]"
 
 
 class EquationError(Exception):
@@ -45,21 +43,10 @@ def describe_failure(execution: Execution, seconds: float) -> str:
 
 async def _run(sandbox: Sandbox, source: str, inputs: np.ndarray, seconds: float, **arrays: np.ndarray) -> Fit:
     files = {f"{name}.npy": array_to_bytes(array) for name, array in {"inputs": inputs, **arrays}.items()}
-
-    async def attempt(equation: str) -> tuple[Execution, bytes | None]:
-        all_files = files | {"equation.py": equation.encode(errors="replace")}
-        execution = await sandbox.run(_PROGRAM, seconds=seconds, files=all_files, fetch=["result.bin"])
-        result = execution.files.get("result.bin", b"")
-        whole = execution.exit_code == 0 and len(result) == 8 * (PARAMETER_COUNT + len(inputs))
-        return execution, result if whole else None
-
-    execution, result = await attempt(source)
-    if result is None:
-        if execution.exit_code != BAD_EQUATION:
-            # A timeout or a missing result may be the sandbox's fault, and then must not become a reward of 0.
-            control, control_result = await attempt(_CONSTANT)
-            if control_result is None:
-                raise ServiceError(f"The sandbox cannot even fit a constant: {describe_failure(control, seconds)}")
+    files["equation.py"] = source.encode(errors="replace")
+    execution = await sandbox.run(_PROGRAM, seconds=seconds, files=files, fetch=["result.bin"])
+    result = execution.files.get("result.bin", b"")
+    if execution.exit_code != 0 or len(result) != 8 * (PARAMETER_COUNT + len(inputs)):
         raise EquationError(describe_failure(execution, seconds))
     params, predictions = np.split(np.frombuffer(result, "<f8"), [PARAMETER_COUNT])
     if not np.isfinite(params).all():

@@ -134,7 +134,10 @@ def main() -> None:
     try:
         model = load_model(np.load("inputs.npy"))
         params = fit(model, np.load("targets.npy")) if os.path.exists("targets.npy") else np.load("params.npy")
-        np.concatenate([params, model(params)]).astype("<f8").tofile("result.bin")
+        numbers = np.concatenate([params, model(params)]).astype("<f8")
+        with open("result.partial", "wb") as file:  # so that a full disk leaves no result, not a short one
+            file.write(numbers.tobytes())
+        os.rename("result.partial", "result.bin")
     except Exception as error:
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == "equation.py"]
         where = f" (line {frames[-1].lineno})" if frames else ""

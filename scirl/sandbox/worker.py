@@ -1,0 +1,183 @@
+"""The server's side of one warm process: starts it, hands it a call, and holds that call to its limits."""
+
+import asyncio
+import contextlib
+import json
+import os
+import signal
+import socket
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from scirl.errors import ServiceError
+from scirl.sandbox import watch
+from scirl.sandbox.output import Output
+from scirl.sandbox.warm import KILL, RUN
+from scirl.sandbox.wire import RunResult
+
+# None of the server's own variables, which may hold keys, reach the code.
+_ENVIRONMENT = {
+    "PATH": os.defpath,
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    "MALLOC_ARENA_MAX": "1",  # or each thread reserves 64 MiB of the call's memory
+    "PYTHONDONTWRITEBYTECODE": "1",
+    "PYTHONHASHSEED": "0",
+    "PYTHONUTF8": "1",
+    "MPLBACKEND": "Agg",
+}
+_INHERITED = ("LD_LIBRARY_PATH", "PYTHONPATH", "PYTHONUSERBASE", "TMPDIR", "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+_START_SECONDS = 120
+_REPORT_SECONDS = 10
+_LOOK_SECONDS = 0.05
+_MIN_WAIT_CREDIT = 10
+_DEAD = "The sandbox's warm process died or stopped answering."
+
+
+class Worker:
+    """Runs one call at a time. `starts` counts its warm processes: one that dies is replaced at the next call."""
+
+    def __init__(self, preload: Sequence[str]) -> None:
+        self._preload = preload
+        self._process: asyncio.subprocess.Process | None = None
+        self._received = b""
+        self._lines_owed = 0  # by the warm process, for the call in progress
+        self.confinement: dict[str, str] = {}
+        self.starts = 0
+
+    async def start(self) -> None:
+        if self._process and self._process.returncode is None:
+            return
+        await self.stop()
+        self._control, theirs = socket.socketpair()
+        self._control.setblocking(False)
+        with theirs:
+            self._process = await asyncio.create_subprocess_exec(
+                *[sys.executable, "-P", "-m", "scirl.sandbox.warm", *self._preload],
+                stdin=theirs.fileno(),
+                stdout=asyncio.subprocess.DEVNULL,
+                env=_ENVIRONMENT | {name: os.environ[name] for name in _INHERITED if name in os.environ},
+                cwd="/",
+                start_new_session=True,
+            )
+        self.starts += 1
+        greeting = await self._read(_START_SECONDS)
+        if "error" in greeting:
+            raise ServiceError(greeting["error"])
+        if self.confinement not in ({}, greeting["confinement"]):
+            raise ServiceError(f"A new warm process is confined differently: {greeting['confinement']}.")
+        self.confinement = greeting["confinement"]
+
+    async def stop(self) -> None:
+        process, self._process, self._received, self._lines_owed = self._process, None, b"", 0
+        if process:
+            self._control.close()  # on which it ends its child, and then itself
+            with contextlib.suppress(ProcessLookupError):
+                process.send_signal(signal.SIGCONT)
+                try:
+                    await asyncio.wait_for(process.wait(), 1)
+                except TimeoutError:
+                    process.kill()
+            await process.wait()
+
+    async def run(self, folder: Path, seconds: float) -> RunResult:
+        """`folder` is laid out for `child.run`. Raises `ServiceError` for a failure that is not the code's."""
+        try:
+            await self.start()
+            return await self._run(folder, seconds)
+        except asyncio.CancelledError:
+            await self._abandon()
+            raise
+        except BaseException:
+            await self.stop()
+            raise
+
+    async def _abandon(self) -> None:
+        """Ends the call, but keeps the warm process if it is sound."""
+        sound = False
+        try:
+            with contextlib.suppress(ServiceError, OSError):
+                if self._lines_owed > 0:
+                    self._control.send(KILL)
+                    while self._lines_owed > 0:
+                        await self._read(_REPORT_SECONDS)
+                    sound = True
+        finally:
+            if not sound:
+                await self.stop()
+
+    async def _run(self, folder: Path, seconds: float) -> RunResult:
+        clock, work = asyncio.get_running_loop().time, folder / "work"
+        given_bytes, credit = watch.disk_bytes(work), max(seconds, _MIN_WAIT_CREDIT)
+        with Output() as stdout, Output() as stderr, Output() as faults:
+            opened = os.open(folder, os.O_RDONLY)
+            try:
+                socket.send_fds(self._control, [RUN], [opened, stdout.inlet, stderr.inlet, faults.inlet])
+            finally:
+                os.close(opened)
+            self._lines_owed = 2
+            pid = await self._read(_REPORT_SECONDS)
+            started, waited, breach, late = clock(), 0.0, None, False
+            while not (late or breach or await self._has_line(_LOOK_SECONDS)):
+                waited = max(waited, watch.seconds_waited(pid))
+                late, breach = clock() - started > seconds + min(waited, credit), watch.breach(pid, work, given_bytes)
+            if late or breach:
+                self._control.send(KILL)
+            exit_code, cpu_seconds = await self._read(_REPORT_SECONDS)
+            elapsed = clock() - started
+        if faults.text:
+            raise ServiceError(f"The sandbox could not set the call up: {faults.text}")
+        if breach := breach or watch.breach(None, work, given_bytes):  # also at the end, or speed would decide
+            exit_code, note = -signal.SIGKILL, f"\nThe code was ended because {breach}."
+        else:
+            note = ""
+        timed_out = exit_code == -signal.SIGKILL and not breach and (late or cpu_seconds > seconds)
+        if timed_out and waited > credit and cpu_seconds < seconds:
+            raise ServiceError(f"The machine is too busy: the code got {cpu_seconds:.1f} s of CPU in {elapsed:.0f} s.")
+        return RunResult(
+            status="TimeLimitExceeded" if timed_out else "Finished",
+            execution_time=elapsed,
+            return_code=None if timed_out else exit_code,
+            stdout=stdout.text,
+            stderr=stderr.text + note,
+        )
+
+    async def _has_line(self, seconds: float) -> bool:
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + seconds
+        while b"\n" not in self._received:
+            try:
+                data = self._control.recv(4096)
+            except BlockingIOError:
+                if loop.time() >= deadline:
+                    return False
+                await _readable(self._control, deadline - loop.time())
+                continue
+            except ConnectionError:
+                data = b""
+            if not data:
+                raise ServiceError(_DEAD)
+            self._received += data
+        return True
+
+    async def _read(self, seconds: float) -> Any:
+        if not await self._has_line(seconds):
+            raise ServiceError(_DEAD)
+        line, _, self._received = self._received.partition(b"\n")
+        self._lines_owed -= 1
+        return json.loads(line)
+
+
+async def _readable(connection: socket.socket, seconds: float) -> None:
+    """Reads nothing itself, so that a timeout cannot lose data."""
+    loop, ready = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(connection, ready.set)
+    timer = loop.call_later(seconds, ready.set)
+    try:
+        await ready.wait()
+    finally:
+        timer.cancel()
+        loop.remove_reader(connection)
