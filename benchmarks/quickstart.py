@@ -47,7 +47,7 @@ def plot(runs: dict[int, RunFolder], path: Path) -> None:
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(9, 3.2), layout="constrained")
-    panels = {"held_out/reward": "Held-out tasks, greedy", "train/reward": "Training batches, sampled"}
+    panels = {"held_out/reward": "Held-out tasks", "train/reward": "Training batches"}
     for axes, (key, title) in zip(figure.subplots(1, 2, sharey=True), panels.items(), strict=True):
         for seed, run in runs.items():
             steps, rewards = zip(*((row["step"], row[key]) for row in run.read_metrics() if key in row), strict=True)

@@ -39,6 +39,8 @@ actor_rollout_ref:
     kl_loss_coef: 0.03
   rollout:
     multi_turn: {max_assistant_turns: 4, max_tool_response_length: 200}
+    # Greedy, this small a model gives all tasks of a system nearly one answer, so its mean rests on four outcomes.
+    val_kwargs: {do_sample: true, temperature: 1.0}
 trainer:
   experiment_name: quickstart
   total_training_steps: 40
