@@ -35,9 +35,11 @@ import numpy as np
 from scipy.optimize import minimize
 y, t, x, v = np.array(json.load(sys.stdin)).T
 def loss(p):
-    return np.mean((p[0] * x + p[1] * v + p[2] * x**3 + p[3] * np.cos(t) - y) ** 2)
+    return np.mean((p[0] * x + p[1] * v + p[2] * x * v + p[3] * t - y) ** 2)
 print(f"{minimize(loss, np.ones(10), method='BFGS').fun:.4f}")
 """
+# The imports cost the same, so a longer fit gains less.
+SLOWER_FIT = EVALUATOR.replace("p[2] * x * v + p[3] * t", "p[2] * x**3 + p[3] * np.cos(t)")
 SECONDS = 10
 
 # Of its own, so that it forks a process as small as a warm one. It has the rows before it forks, and no HTTP.
@@ -61,7 +63,7 @@ Call = Callable[[], Awaitable[str]]
 def make_rows() -> str:
     random = np.random.default_rng(0)
     t, x, v = random.uniform(-2, 2, (3, 4000))
-    y = -1.2 * x - 0.4 * v + 0.3 * x**3 + 0.8 * np.cos(t) + random.normal(0, 0.1, 4000)
+    y = -1.2 * x - 0.4 * v + 0.3 * x * v + 0.8 * t + random.normal(0, 0.1, 4000)
     return json.dumps(np.column_stack([y, t, x, v]).tolist())
 
 
@@ -76,26 +78,27 @@ def our_server() -> Iterator[tuple[str, psutil.Process]]:
             server.terminate()
 
 
-def over_http(sandbox: HttpSandbox, rows: str) -> Call:
+def over_http(sandbox: HttpSandbox, code: str, rows: str) -> Call:
     async def call() -> str:
-        return (await sandbox.run(EVALUATOR, seconds=SECONDS, stdin=rows)).stdout
+        return (await sandbox.run(code, seconds=SECONDS, stdin=rows)).stdout
 
     return call
 
 
-async def latency(clients: dict[str, HttpSandbox], rows: str, rounds: int) -> None:
+async def latency(clients: dict[str, HttpSandbox], title: str, code: str, rows: str, rounds: int) -> None:
     async def fresh() -> str:
-        return subprocess.run([sys.executable, "-c", EVALUATOR], input=rows, capture_output=True, text=True).stdout
+        return subprocess.run([sys.executable, "-c", code], input=rows, capture_output=True, text=True).stdout
 
     async def fork() -> str:
         print(file=forker.stdin, flush=True)
-        return [forker.stdout.readline() for _ in range(2)][0]  # noqa: RUF015 (the second line must be read too)
+        printed, _reaped = forker.stdout.readline(), forker.stdout.readline()
+        return printed
 
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, "-c", FORKER, EVALUATOR], text=True, **pipes) as forker:
+    with subprocess.Popen([sys.executable, "-c", FORKER, code], text=True, **pipes) as forker:
         print(rows, file=forker.stdin)
         calls = {"fresh interpreter": fresh, "bare fork": fork}
-        calls |= {name: over_http(client, rows) for name, client in clients.items()}
+        calls |= {name: over_http(client, code, rows) for name, client in clients.items()}
         times: dict[str, list[float]] = {name: [] for name in calls}
         outputs = set()
         for _ in range(1 + rounds):
@@ -106,12 +109,12 @@ async def latency(clients: dict[str, HttpSandbox], rows: str, rounds: int) -> No
     if len(outputs) != 1 or not all(outputs):
         raise SystemExit(f"The contestants disagree: {outputs}")
     medians = {name: median(values[1:]) for name, values in times.items()}
-    print("\n| Way | Median ms | Times scirl's |\n|---|---|---|")
+    print(f"\n| {title} | Median ms | Times scirl's |\n|---|---|---|")
     for name, value in medians.items():
         print(f"| {name} | {value:.0f} | {value / medians['scirl']:.2f} |")
 
 
-async def burst(name: str, url: str, rows: str, count: int) -> None:
+async def burst(url: str, rows: str, count: int) -> None:
     """All at once and with no retry, as a client with no bound of its own would send them."""
 
     async def outcome() -> str:
@@ -124,7 +127,7 @@ async def burst(name: str, url: str, rows: str, count: int) -> None:
     started = time.perf_counter()
     async with HttpSandbox([url], concurrency=count, attempts=1, reply_seconds=120) as client:
         outcomes = Counter(await asyncio.gather(*(outcome() for _ in range(count))))
-    print(f"{count} calls at once to {name}: {dict(outcomes)} in {time.perf_counter() - started:.1f} s")
+    print(f"{count} calls at once: {dict(outcomes)} in {time.perf_counter() - started:.1f} s")
 
 
 async def soak(client: HttpSandbox, server: psutil.Process, count: int) -> None:
@@ -152,18 +155,19 @@ async def main(options: argparse.Namespace) -> None:
             clients = {
                 name: await stack.enter_async_context(HttpSandbox([url], attempts=1)) for name, url in urls.items()
             }
-            await latency(clients, rows, options.rounds)
+            await latency(clients, "Evaluator", EVALUATOR, rows, options.rounds)
+            await latency(clients, "Slower fit", SLOWER_FIT, rows, options.rounds)
             if options.soak:
                 await soak(clients["scirl"], server, options.soak)
             if options.burst:
                 print()
-                await burst("scirl", url, rows, options.burst)
+                await burst(url, rows, options.burst)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--peer", metavar="URL", help="another server of the same protocol")
-    parser.add_argument("--rounds", type=int, default=30)
+    parser.add_argument("--rounds", type=int, default=20)
     parser.add_argument("--burst", type=int, default=0, metavar="CALLS", help="send this many calls at once")
     parser.add_argument("--soak", type=int, default=0, metavar="CALLS", help="watch memory over this many calls")
     asyncio.run(main(parser.parse_args()))
