@@ -121,3 +121,10 @@ def test_the_llm_sr_problems_load():
     shapes = [tasks["bactgrow"].payload[split].shape for split in ("train", "test", "ood")]
     assert shapes == [(7500, 5), (2500, 5), (15000, 5)]
     assert tasks["stressstrain"].payload["train"][0].tolist() == [0.835579745, 0.4200969, 0.333333333]
+
+
+def test_a_misnamed_ood_file_is_not_dropped(tmp_path):
+    for name in ("train.csv", "test.csv", "OOD.csv"):
+        (tmp_path / name).write_text("x,y\n1,2\n3,4\n")
+    with pytest.raises(ScirlError, match="Rename it to ood_test"):
+        list(read_tasks([tmp_path]))

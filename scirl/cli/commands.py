@@ -30,7 +30,9 @@ def _options(
 
 @app.command()
 def train(
-    arguments: Annotated[list[str] | None, typer.Argument(metavar="[RECIPE] [KEY=VALUE ...]")] = None,
+    arguments: Annotated[
+        list[str] | None, typer.Argument(metavar="RECIPE KEY=VALUE", help="A recipe, then overrides.")
+    ] = None,
     out: Annotated[Path | None, typer.Option(metavar="RUN", help="The run folder. Default: runs/RECIPE.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the resolved config as YAML and stop.")] = False,
 ) -> None:

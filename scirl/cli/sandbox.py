@@ -26,7 +26,7 @@ def serve(
         bool, typer.Option("--allow-unconfined", help="Serve even where code cannot be confined.")
     ] = False,
 ) -> None:
-    """Run Python over SandboxFusion's protocol: POST /run_code and GET /v1/ping.
+    """Run Python over SandboxFusion's protocol: POST /run_code, GET /v1/ping, and our own GET /v1/health.
 
     If SCIRL_SANDBOX_TOKEN is set, clients must send it as a bearer token.
     """

@@ -35,6 +35,8 @@ def read_task_folder(folder: Path, target: str | None = None) -> Task:
     }
     if "train" not in tables or "test" not in tables:
         raise ScirlError(f"The task folder {folder} needs train.csv, and test.csv or test_id.csv.")
+    if "ood" not in tables and (misnamed := next(folder.glob("*[Oo][Oo][Dd]*.csv"), None)):
+        raise ScirlError(f"{misnamed} would be left out of the reward. Rename it to ood_test.csv, or move it away.")
     headers = list(tables["train"])
     target = target or headers[-1]
     if target not in headers:
@@ -80,7 +82,7 @@ def _read_table(path: Path) -> dict[str, np.ndarray]:
     if len(headers) < 2 or "" in headers or len(set(headers)) < len(headers) or all(map(_is_number, headers)):
         raise ScirlError(
             f"{path}, line {line}: expected a header that gives each of two or more columns its own name, "
-            f"but found {headers}. Remove any title lines and index column."
+            f"but found {headers}. Add one, or remove any title lines and index column."
         )
     values = np.array([_numbers(path, line, headers, cells) for line, cells in rows[1:]]).reshape(-1, len(headers))
     return dict(zip(headers, values.T, strict=True))

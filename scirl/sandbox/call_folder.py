@@ -29,7 +29,10 @@ def call_folder(call: RunCodeRequest) -> Iterator[Path]:
             if data is not None:
                 path = _inside(folder / "work", name)
                 path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_bytes(b64decode(data))
+                try:
+                    path.write_bytes(b64decode(data))
+                except ValueError as error:
+                    raise ValueError(f"The file {name!r} is not base64: {error}.") from None
         yield folder
     finally:
         _remove(folder)

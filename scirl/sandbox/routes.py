@@ -72,7 +72,11 @@ class Routes:
         offered = request.headers.get("Authorization", "").encode(errors="replace")
         if secrets.compare_digest(offered, f"Bearer {self._token}".encode(errors="replace")):
             return None
-        return _problem(401, "A bearer token is required.", {"WWW-Authenticate": "Bearer"})
+        return _problem(
+            401,
+            "The bearer token is wrong." if offered else "A bearer token is required.",
+            {"WWW-Authenticate": "Bearer"},
+        )
 
 
 def _problem(status: int, detail: object, headers: dict[str, str] | None = None) -> web.Response:

@@ -23,6 +23,8 @@ def batch_metrics(episodes: Sequence[Episode]) -> dict[str, float]:
     for episode in played:
         rewards[episode.group].append(episode.reward or 0.0)
 
+    ties = [len(set(group)) == 1 for group in rewards.values() if len(group) > 1]
+
     def total(name: str) -> int:
         return sum(getattr(episode.counts, name) for episode in played)
 
@@ -34,7 +36,7 @@ def batch_metrics(episodes: Sequence[Episode]) -> dict[str, float]:
         "tool_calls": total("tool_calls") / len(played),
         "malformed_call_rate": total("malformed_calls") / max(total("tool_calls"), 1),
         "void_turn_rate": total("void_turns") / max(total("turns"), 1),
-        "tied_group_rate": fmean(len(set(group)) == 1 for group in rewards.values()),
+        **({"tied_group_rate": fmean(ties)} if ties else {}),
         **{f"stop/{reason}": fmean(episode.stop_reason is reason for episode in episodes) for reason in StopReason},
     }
 

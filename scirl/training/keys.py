@@ -59,7 +59,10 @@ class KeyChecker:
             ratios = [difflib.SequenceMatcher(None, *pair).ratio() for pair in ((tail, key), leaves, (candidate, key))]
             return ratios[0] + 0.3 * ratios[1] + 0.05 * ratios[2]
 
-        nearest = max((name for name, _ in flatten(self._reference, sections=True)), key=likeness)
+        names = [name for name, _ in flatten(self._reference, sections=True)]
+        # GRPO has no critic, and the environment gives the reward.
+        endings = [name for name in names if name.endswith(f".{key}") and not name.startswith(("critic.", "reward."))]
+        nearest = " or ".join(endings[:4] or [max(names, key=likeness)])
         return ScirlError(f"There is no key {key}. Did you mean {nearest}?")
 
 

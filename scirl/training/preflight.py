@@ -95,6 +95,8 @@ def _check_sizes(config: DictConfig, settings: Settings) -> None:
         raise ScirlError(f"warm_start.transcripts must be 0 or at least warm_start.batch_size={warm_start.batch_size}.")
     if warm_start.transcripts and warm_start.batch_size % config.trainer.n_gpus_per_node:
         raise ScirlError("warm_start.batch_size must be a multiple of trainer.n_gpus_per_node.")
+    if rollout.n == 1 and config.algorithm.adv_estimator == "grpo":
+        raise ScirlError("GRPO compares the rollouts of a task. Set actor_rollout_ref.rollout.n to 2 or more.")
     if actor.ppo_mini_batch_size > config.data.train_batch_size:
         raise ScirlError("actor_rollout_ref.actor.ppo_mini_batch_size must be at most data.train_batch_size.")
     longest = rollout.prompt_length + rollout.response_length

@@ -69,6 +69,8 @@ def _find(recipe: str) -> Path:
     if recipe in recipe_names():
         return RECIPE_FOLDER / f"{recipe}.yaml"
     path = Path(recipe).expanduser().resolve()
+    if (path / "config.yaml").is_file():
+        raise ScirlError(f"{recipe} is a folder. To resume the run in it, name {Path(recipe) / 'config.yaml'}.")
     if not path.is_file():
         raise ScirlError(f"There is no recipe {recipe!r}. Use {', '.join(recipe_names())}, or a YAML file's path.")
     if path.suffix != ".yaml":
