@@ -107,7 +107,7 @@ def test_a_yaml_recipe_builds_on_a_shipped_one_and_is_checked_too(tmp_path):
         ("actor_rollout_ref.actor.checkpoint.async_save=true", "never mark a checkpoint"),
         ("actor_rollout_ref.actor.checkpoint.save_contents=[extra]", "'model', 'optimizer'"),
         ("actor_rollout_ref.rollout.n=1", "2 or more"),
-        ("lr=0.1", "warm_start.lr or actor_rollout_ref.actor.optim.lr"),
+        ("lr=0.1", "actor_rollout_ref.actor.optim.lr or warm_start.lr"),
         ("trainer.nnodes=2", "Set sandbox.urls"),
         ("ray_kwargs.ray_init.num_cpus=2", "reserves 6 CPUs and Ray would have 2"),
         (
