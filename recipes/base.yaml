@@ -5,6 +5,8 @@ defaults:
 
 # scirl's own keys.
 seed: 0
+protocol: robust
+environments: {}  # options by environment, such as environments.equations.reward.complexity_penalty
 generated_tasks:  # used where data.train_files or data.val_files is null
   train: 1024
   held_out: 128

@@ -1,6 +1,6 @@
 """The core that training, evaluation and discovery share."""
 
-from scirl.agent.environment import Environment, Score, Tool
+from scirl.agent.environment import Environment, EnvironmentOptions, Score, Tool
 from scirl.agent.episode import Episode, StopReason
 from scirl.agent.loop import Limits, run_episode
 from scirl.agent.policy import Message, Policy, TokenBudget, ToolCall, ToolSchema, Turn
@@ -9,6 +9,7 @@ from scirl.agent.task import Task
 
 __all__ = [
     "Environment",
+    "EnvironmentOptions",
     "Episode",
     "Execution",
     "Limits",

@@ -3,7 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar, Literal
+
+from pydantic import BaseModel, ConfigDict
 
 from scirl.agent.policy import Message, Policy, ToolSchema
 from scirl.agent.sandbox import Sandbox
@@ -50,15 +52,30 @@ class Score:
     error: str | None = None
 
 
+class EnvironmentOptions(BaseModel):
+    """What a user may set. An environment with more options subclasses this."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    protocol: Literal["robust", "paper"] = "robust"
+
+
 class Environment(ABC):
     """One per episode. It knows nothing of tokens, verl or HTTP.
 
     Only running a tool and scoring may use the sandbox: prompts are checked where there is none.
     """
 
+    Options: ClassVar[type[EnvironmentOptions]] = EnvironmentOptions
+
     def __init__(self, task: Task, sandbox: Sandbox) -> None:
         self.task = task
         self.sandbox = sandbox
+
+    @classmethod
+    def create(cls, task: Task, sandbox: Sandbox, options: Any) -> "Environment":
+        """Override this to use `options`, an instance of `Options`."""
+        return cls(task, sandbox)
 
     @abstractmethod
     def opening_messages(self) -> list[Message]: ...
@@ -69,6 +86,10 @@ class Environment(ABC):
     @abstractmethod
     async def score(self, final_reply: str | None, seconds: float) -> Score:
         """`final_reply` is None when a limit ended the episode. `seconds` is the limit of each sandbox call."""
+
+    async def score_answer(self, answer: str, seconds: float) -> Score:
+        """Score the whole text of an answer file, with no episode before it."""
+        return await self.score(answer, seconds)
 
     def holds_answer(self, reply: str) -> bool:
         """A turn with neither an answer nor a valid call is counted as void."""

@@ -10,18 +10,18 @@ from scirl.data_prep.task_folders import is_task_folder, read_task_folder
 from scirl.errors import ScirlError
 
 
-def read_tasks(paths: Iterable[str | Path]) -> Iterator[Task]:
+def read_tasks(paths: Iterable[str | Path], target: str | None = None) -> Iterator[Task]:
     """Each path is a task folder, a folder of them, or a parquet file of ours."""
     for path in (Path(path).expanduser() for path in paths):
         if not path.exists():
             raise ScirlError(f"There are no tasks at {path}: it does not exist.")
         if is_task_folder(path):
-            yield read_task_folder(path)
+            yield read_task_folder(path, target)
         elif path.is_dir():
             folders = sorted(folder for folder in path.iterdir() if _holds_tables(folder))
             if not folders:
                 raise ScirlError(f"There are no tasks in {path}. A task is a folder with train.csv and test.csv.")
-            yield from map(read_task_folder, folders)
+            yield from (read_task_folder(folder, target) for folder in folders)
         elif path.suffix == ".parquet":
             yield from TaskFile(path)
         else:

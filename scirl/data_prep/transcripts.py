@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
-from scirl.agent import Episode, Limits, Sandbox, run_episode
+from scirl.agent import Environment, Episode, Limits, Sandbox, Task, run_episode
 from scirl.data_prep.task_files import TaskFile
 from scirl.envs import make_environment
 from scirl.errors import ScirlError
@@ -13,7 +13,13 @@ _MAX_LOST = 8
 
 
 async def play_baseline(
-    tasks: TaskFile, count: int, seed: int, sandbox: Sandbox, limits: Limits, on_episode: Callable[[], None]
+    tasks: TaskFile,
+    count: int,
+    seed: int,
+    sandbox: Sandbox,
+    limits: Limits,
+    on_episode: Callable[[], None],
+    environment_of: Callable[[Task, Sandbox], Environment] = make_environment,
 ) -> list[Episode]:
     """`count` episodes, going round the tasks with a new search seed each time. Lost episodes are played again."""
     episodes: dict[int, Episode] = {}
@@ -23,7 +29,7 @@ async def play_baseline(
     async def play() -> None:
         for number in numbers:
             while number not in episodes and len(errors) < _MAX_LOST:
-                environment = make_environment(tasks[number % len(tasks)], sandbox)
+                environment = environment_of(tasks[number % len(tasks)], sandbox)
                 episode = await run_episode(
                     environment, environment.baseline((seed << 32) + number, limits.turns), limits
                 )

@@ -3,10 +3,14 @@
 import functools
 import importlib
 import pkgutil
+from collections.abc import Mapping
 from importlib.metadata import entry_points
+from typing import Any
 
-from scirl.agent import Environment, Sandbox, Task
-from scirl.errors import ScirlError
+from pydantic import ValidationError
+
+from scirl.agent import Environment, EnvironmentOptions, Sandbox, Task
+from scirl.errors import ScirlError, describe_invalid
 
 ENTRY_POINT_GROUP = "scirl.environments"
 
@@ -24,5 +28,16 @@ def environment_class(name: str) -> type[Environment]:
     raise ScirlError(f"There is no environment {name!r}. Install the package that has it, or use one of: {known}.")
 
 
-def make_environment(task: Task, sandbox: Sandbox) -> Environment:
-    return environment_class(task.environment)(task, sandbox)
+def environment_options(name: str, options: Mapping[str, Any] | None = None) -> EnvironmentOptions:
+    model = environment_class(name).Options
+    try:
+        return model.model_validate(options or {})
+    except ValidationError as error:
+        raise ScirlError(
+            f"Invalid option of the {name} environment: {describe_invalid(error)}. "
+            f"Its options are {', '.join(model.model_fields)}."
+        ) from None
+
+
+def make_environment(task: Task, sandbox: Sandbox, options: Mapping[str, Any] | None = None) -> Environment:
+    return environment_class(task.environment).create(task, sandbox, environment_options(task.environment, options))

@@ -119,7 +119,9 @@ class _Training:
         settings, count = self.settings, self.settings.warm_start.transcripts
         self.progress.begin("Playing the baseline", count)
         tasks = TaskFile(self.run.train_tasks)
-        episodes = await play_baseline(tasks, count, settings.seed, sandbox, settings.limits, self.progress.advance)
+        episodes = await play_baseline(
+            tasks, count, settings.seed, sandbox, settings.limits, self.progress.advance, settings.environment
+        )
         with replacing(self.run.transcripts) as partial:
             append_episodes(partial, episodes)
         reward = sum(episode.reward or 0 for episode in episodes) / count

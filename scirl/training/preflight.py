@@ -2,6 +2,7 @@
 
 from omegaconf import DictConfig, OmegaConf
 
+from scirl.envs import environment_options
 from scirl.errors import ScirlError
 from scirl.training.settings import Settings
 
@@ -20,7 +21,7 @@ _COUNTS = (
     "trainer.nnodes",
 )
 _ENDLESS_REFILL = "verl would draw new groups for ever while the sandbox is down"
-_OWN_REWARD = "the environment gives the reward, and verl would ignore this one"
+_OWN_REWARD = "the environment gives the reward; name your own function in environments.NAME.reward.function"
 _FIXED = {
     "trainer.use_v1": (True, "scirl's sampler belongs to verl's v1 trainer"),
     "trainer.val_only": (False, "this command trains"),
@@ -46,6 +47,8 @@ def check_config(config: DictConfig, settings: Settings) -> None:
     for key, (required, reason) in _FIXED.items():
         if OmegaConf.select(config, key) != required:
             raise ScirlError(f"{key} must stay {required}: {reason}.")
+    for name in settings.environments:
+        environment_options(name, settings.options_for(name))
     _check_model(config, settings)
     _check_sizes(config, settings)
     _check_checkpoints(config)

@@ -1,7 +1,7 @@
 """scirl's own part of a config, typed. Defaults live in recipes/base.yaml."""
 
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from omegaconf import DictConfig, OmegaConf
 from pydantic import (
@@ -16,7 +16,8 @@ from pydantic import (
     field_validator,
 )
 
-from scirl.agent import Limits
+from scirl.agent import Environment, Limits, Sandbox, Task
+from scirl.envs import make_environment
 from scirl.errors import ScirlError, describe_invalid
 from scirl.sandbox.client import DEFAULT_CONCURRENCY, HttpSandbox, run_code_url
 from scirl.sandbox.router import Router, Routing
@@ -84,6 +85,8 @@ class SandboxSettings(_Section):
 
 class Settings(_Section):
     seed: Annotated[NonNegativeInt, Field(lt=2**31)]
+    protocol: Literal["robust", "paper"]
+    environments: dict[str, dict[str, Any]]
     generated_tasks: GeneratedTasks
     new_model: NewModel
     warm_start: WarmStart
@@ -111,6 +114,12 @@ class Settings(_Section):
     def _room_for_a_reply(cls, limits: Limits) -> Limits:
         """A reply has a third of the grace period: for one call ahead of it, and both at half a core."""
         return limits.model_copy(update={"grace_seconds": max(limits.grace_seconds, 9 * limits.call_seconds)})
+
+    def options_for(self, environment: str) -> dict[str, Any]:
+        return {"protocol": self.protocol} | self.environments.get(environment, {})
+
+    def environment(self, task: Task, sandbox: Sandbox) -> Environment:
+        return make_environment(task, sandbox, self.options_for(task.environment))
 
     def connect(self, token: str | None, routing: Callable[[Mapping[str, int]], Routing] = Router) -> HttpSandbox:
         return HttpSandbox(

@@ -11,7 +11,6 @@ from verl.experimental.agent_loop.agent_loop import AgentLoopBase, AgentLoopMetr
 
 from scirl.agent import Episode, Task, run_episode
 from scirl.data_prep.task_files import TaskFile
-from scirl.envs import make_environment
 from scirl.errors import ServiceError
 from scirl.sandbox.client import TOKEN_VARIABLE
 from scirl.sandbox.router import Router
@@ -54,7 +53,7 @@ class EpisodeLoop(AgentLoopBase):
             return Sample(output.token_ids, output.log_probs)
 
         policy = TokenPolicy(shared.template, generate)
-        environment = make_environment(_task(row["task_file"], int(row["index"])), shared.sandbox)
+        environment = shared.settings.environment(_task(row["task_file"], int(row["index"])), shared.sandbox)
         episode = await run_episode(environment, policy, shared.settings.limits)
         episode.group = row["uid"]
         return _output(episode, policy, versions or [0], stop_ids[0])

@@ -12,10 +12,9 @@ import pyarrow.parquet as pq
 from omegaconf import DictConfig
 from transformers import AutoTokenizer
 
-from scirl.agent import Episode, Sandbox, Task, ToolSchema
+from scirl.agent import Environment, Episode, Sandbox, ToolSchema
 from scirl.agent.chat_template import FALLBACK, ChatTemplate
 from scirl.data_prep.task_files import TaskFile
-from scirl.envs import make_environment
 from scirl.errors import ScirlError
 from scirl.training.run_folder import RunFolder, read_episodes
 from scirl.training.settings import Settings
@@ -33,7 +32,8 @@ def prepare(run: RunFolder, model: Path) -> list[str]:
     """Returns what the user should be told."""
     config = run.read_config()
     settings = Settings.of(config)
-    transcripts = [] if run.warm_model.exists() or not settings.warm_start.transcripts else _read_transcripts(run)
+    warm_start_due = settings.warm_start.transcripts and not run.warm_model.exists()
+    transcripts = _read_transcripts(run, settings) if warm_start_due else []
     if model == run.new_model:
         blank = chat_template(config, train_tokenizer([], settings.new_model.vocab_size))
         texts = (blank.render(episode.messages, tools) for episode, tools in transcripts)
@@ -44,7 +44,7 @@ def prepare(run: RunFolder, model: Path) -> list[str]:
     )
     template = chat_template(config, tokenizer)
     for task in itertools.chain(TaskFile(run.train_tasks), TaskFile(run.held_out_tasks)):
-        _check_prompt(task, template, config.actor_rollout_ref.rollout.prompt_length)
+        _check_prompt(settings.environment(task, _NO_SANDBOX), template, config.actor_rollout_ref.rollout.prompt_length)
     if transcripts:
         asyncio.run(_tokenise(transcripts, template, config, sft_data(run)))
     return list(template_notes(template))
@@ -62,21 +62,20 @@ def template_notes(template: ChatTemplate) -> Iterator[str]:
         )
 
 
-def _read_transcripts(run: RunFolder) -> list[_Transcript]:
+def _read_transcripts(run: RunFolder, settings: Settings) -> list[_Transcript]:
     """The transcripts go round the training tasks in order."""
     episodes = read_episodes(run.transcripts)
     tasks = itertools.islice(TaskFile(run.train_tasks), len(episodes))
-    schemas = [[tool.schema for tool in make_environment(task, _NO_SANDBOX).tools()] for task in tasks]
+    schemas = [[tool.schema for tool in settings.environment(task, _NO_SANDBOX).tools()] for task in tasks]
     return list(zip(episodes, itertools.cycle(schemas)))
 
 
-def _check_prompt(task: Task, template: ChatTemplate, limit: int) -> None:
-    environment = make_environment(task, _NO_SANDBOX)
+def _check_prompt(environment: Environment, template: ChatTemplate, limit: int) -> None:
     text = template.render(environment.opening_messages(), [tool.schema for tool in environment.tools()])
     length = len(template.tokenizer.encode(text, add_special_tokens=False))
     if length > limit:
         raise ScirlError(
-            f"The prompt of task {task.id} has {length} tokens. Raise data.max_prompt_length from {limit}."
+            f"The prompt of task {environment.task.id} has {length} tokens. Raise data.max_prompt_length from {limit}."
         )
 
 

@@ -1,0 +1,5 @@
+"""`scirl data`."""
+
+import typer
+
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Import, generate, check and decontaminate tasks.")

@@ -1,0 +1,1 @@
+"""Measures answers and models outside training."""

@@ -1,0 +1,115 @@
+"""Scores answer files against one task, as the end of an episode would."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, cast
+
+import yaml
+from charset_normalizer import from_bytes
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from scirl.agent import Sandbox, Score, Task
+from scirl.data_prep.sources import read_tasks
+from scirl.envs import environment_options, make_environment
+from scirl.errors import ScirlError
+from scirl.sandbox.client import HttpSandbox
+from scirl.sandbox.server import embedded_server
+
+MAX_ANSWER_BYTES = 16 << 20
+
+
+def pick_task(path: Path, target: str | None = None, task_id: str | None = None) -> Task:
+    seen: list[str] = []
+    for task in read_tasks([path], target=target):
+        if task.id == task_id:
+            return task
+        seen.append(task.id)
+        if task_id is None and len(seen) > 1:
+            break
+    if task_id is None and len(seen) == 1:
+        return task
+    problem = f"has no task {task_id!r}" if task_id else "holds several tasks" if seen else "holds no task"
+    raise ScirlError(f"{path} {problem}. Name one with --id, such as {', '.join(seen[:2])}.")
+
+
+def parse_options(assignments: Sequence[str]) -> dict[str, Any]:
+    """`a.b=1` becomes {"a": {"b": 1}}."""
+    for text in assignments:
+        if "=" not in text:
+            raise ScirlError(f"{text!r} is not an option. Write it as KEY=VALUE.")
+    try:
+        return cast(dict[str, Any], OmegaConf.to_container(OmegaConf.from_dotlist(list(assignments))))
+    except (OmegaConfBaseException, yaml.YAMLError) as error:
+        raise ScirlError(f"The options cannot be read: {' '.join(str(error).split())}") from None
+
+
+async def score_files(
+    task: Task, names: Sequence[str], options: Mapping[str, Any], seconds: float, allow_unconfined: bool = False
+) -> AsyncIterator[tuple[str, Score]]:
+    """In order. Each answer has an environment of its own, so none can affect another."""
+    environment_options(task.environment, options)
+    async with (
+        embedded_server(min(len(names), 2), allow_unconfined=allow_unconfined) as server,
+        HttpSandbox([server.url], token=server.token, concurrency=server.workers) as sandbox,
+    ):
+        slots = asyncio.Semaphore(server.workers)
+
+        async def score_in_turn(name: str) -> Score:
+            async with slots:
+                return await _score_file(task, sandbox, Path(name), options, seconds)
+
+        pending = [asyncio.ensure_future(score_in_turn(name)) for name in names]
+        try:
+            for name, score in zip(names, pending, strict=True):
+                yield name, await score
+        finally:
+            for score in pending:
+                score.cancel()
+            await asyncio.gather(*pending, return_exceptions=True)
+
+
+async def _score_file(task: Task, sandbox: Sandbox, path: Path, options: Mapping[str, Any], seconds: float) -> Score:
+    environment = make_environment(task, sandbox, options)
+    try:
+        answer = _read_answer(path)
+    except ScirlError as error:
+        nothing = await environment.score(None, seconds)
+        return Score(0.0, nothing.metrics, error=str(error))
+    return await environment.score_answer(answer, seconds)
+
+
+def _read_answer(path: Path) -> str:
+    try:
+        with path.expanduser().open("rb") as file:
+            data = file.read(MAX_ANSWER_BYTES + 1)
+    except OSError as error:
+        raise ScirlError(f"the file cannot be read: {error.strerror}.") from None
+    if len(data) > MAX_ANSWER_BYTES:
+        raise ScirlError(f"the file is larger than {MAX_ANSWER_BYTES >> 20} MiB.")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        decoded = from_bytes(data, cp_isolation=["utf_16", "cp1252"]).best()
+    if decoded is None:
+        raise ScirlError("the file is not text. Save it as UTF-8.")
+    return str(decoded)
+
+
+def as_json(name: str, score: Score) -> str:
+    return json.dumps({"answer": name, "reward": score.reward, "error": score.error, "metrics": dict(score.metrics)})
+
+
+def as_text(name: str, score: Score) -> str:
+    lines = [f"{name}: reward {score.reward:.4f}"]
+    if score.error:
+        printable = "".join(letter if letter.isprintable() else " " for letter in score.error)
+        return f"{lines[0]}\n  error: {printable}"
+    groups: dict[str, list[str]] = {}
+    for key, value in score.metrics.items():
+        group, _, metric = key.rpartition("/")
+        if value is not None:
+            groups.setdefault(group, []).append(f"{metric} {value:.3g}")
+    return "\n".join(lines + [f"  {group + ': ' if group else ''}{', '.join(row)}" for group, row in groups.items()])
