@@ -16,6 +16,7 @@ MAX_VALUES = 2_000_000
 """Rows times columns, over all splits. The rows travel to the sandbox with every call."""
 
 _RESERVED_NAMES = ("params", "np", "equation")
+_OPTIONAL = ("discipline", "goal", "noise", "floors", "difficulty")
 
 
 @dataclass(frozen=True)
@@ -32,13 +33,20 @@ def is_argument_name(name: str) -> bool:
 class EquationProblem:
     """Each split has a row per sample: the target, then the inputs. `ood` is optional.
 
-    The agent sees the variables and the `train` rows. `law`, the true expression where it is known, is for people.
+    The agent sees the variables and the `train` rows. `law` is the true expression, where it is known.
+    `noise` is the targets' known standard deviation, and `goal` the MAPE that the paper protocol asks for.
+    `floors` gives, by split, the NMSE that the law itself gets when it is fitted to noisy training rows.
     """
 
     target: Variable
     inputs: Sequence[Variable]
     splits: Mapping[str, np.ndarray]
     law: str | None = None
+    discipline: str | None = None
+    goal: float | None = None
+    noise: float | None = None
+    floors: Mapping[str, float] | None = None
+    difficulty: str | None = None
 
     def __post_init__(self) -> None:
         names = self.input_names
@@ -51,6 +59,9 @@ class EquationProblem:
         for split, rows in self.splits.items():
             if rows.ndim != 2 or rows.shape[1] != 1 + len(names) or len(rows) < 2 or not np.isfinite(rows).all():
                 raise ScirlError(f"The {split} split needs at least 2 rows of {1 + len(names)} finite numbers.")
+        for name, value in (("noise", self.noise), ("goal", self.goal)):
+            if value is not None and not 0 <= value < np.inf:
+                raise ScirlError(f"A problem's {name} must be a finite number of at least 0, not {value}.")
 
     @property
     def input_names(self) -> list[str]:
@@ -62,6 +73,7 @@ class EquationProblem:
             "inputs": [asdict(variable) for variable in self.inputs],
             "law": self.law,
         }
+        payload |= {name: value for name in _OPTIONAL if (value := getattr(self, name)) is not None}
         return Task(task_id, NAME, payload | dict(self.splits))
 
     @classmethod
@@ -72,4 +84,5 @@ class EquationProblem:
             [Variable(**variable) for variable in payload["inputs"]],
             {split: np.asarray(payload[split], dtype=float) for split in SPLITS if split in payload},
             payload.get("law"),
+            **{name: payload[name] for name in _OPTIONAL if name in payload},
         )
