@@ -1,0 +1,5 @@
+"""The agent perturbs a hidden SBML system and reconstructs its reactions."""
+
+from scirl.envs.reactions.problem import ReactionProblem
+
+__all__ = ["ReactionProblem"]

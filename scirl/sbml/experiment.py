@@ -1,0 +1,27 @@
+"""What is done to a system before a run, and what comes of it. Plain data, to pass between processes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """`initial` sets concentrations. A knocked-out species stays at 0, and the reactions that make or use it stop."""
+
+    initial: Mapping[str, float] = field(default_factory=dict)
+    knockouts: Sequence[str] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Trajectory:
+    """Concentrations: a row for each time, and a column for each species in the model's order."""
+
+    species: tuple[str, ...]
+    times: np.ndarray
+    values: np.ndarray
+
+    def columns(self, species: Sequence[str]) -> np.ndarray:
+        position = {name: index for index, name in enumerate(self.species)}
+        return self.values[:, [position[name] for name in species]]

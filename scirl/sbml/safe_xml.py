@@ -1,0 +1,68 @@
+"""The gate that XML passes before any native parser sees it."""
+
+import io
+import re
+from pathlib import Path
+from xml.etree.ElementTree import Element, ParseError
+
+from defusedxml import DefusedXmlException
+from defusedxml.ElementTree import iterparse
+
+from scirl.sbml.errors import ModelError
+
+MAX_BYTES = 32 << 20
+MAX_DEPTH = 400
+MAX_ELEMENTS = 1_000_000
+
+_DECLARATION = re.compile(r"\A[\s\ufeff]*(<\?xml\s[^>]*\?>)?")
+_ENCODING = re.compile(rb"""\A\s*<\?xml\s[^>]*encoding=["']([\w.-]+)""")
+_TOO_LARGE = f"the XML is larger than {MAX_BYTES >> 20} MiB"
+
+
+def read_xml(path: Path) -> str:
+    """The text of a file, not yet checked."""
+    try:
+        with path.open("rb") as file:
+            return decode_xml(file.read(MAX_BYTES + 1))
+    except OSError as error:
+        raise ModelError(f"the file cannot be read: {error.strerror}") from None
+
+
+def decode_xml(data: bytes) -> str:
+    if len(data) > MAX_BYTES:
+        raise ModelError(_TOO_LARGE)
+    declared = _ENCODING.match(data)
+    encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else declared[1].decode() if declared else "utf-8-sig"
+    try:
+        return data.decode(encoding)
+    except (UnicodeError, LookupError):
+        raise ModelError(f"the file is not {encoding.removesuffix('-sig')} text; save it as UTF-8") from None
+
+
+def as_utf8(text: str) -> str:
+    """With the one declaration that libsbml accepts, whatever encoding the text was stored in."""
+    return _DECLARATION.sub('<?xml version="1.0" encoding="UTF-8"?>', text, count=1)
+
+
+def parse_xml(text: str) -> Element:
+    """Refuses entities, and anything too large or deep."""
+    if len(text) > MAX_BYTES:
+        raise ModelError(_TOO_LARGE)
+    if text.count("<") - text.count("</") > MAX_ELEMENTS:
+        raise ModelError(f"the XML has more than {MAX_ELEMENTS:,} elements")
+    depth = 0
+    try:
+        events = iterparse(io.BytesIO(as_utf8(text).encode()), ("start", "end"), forbid_dtd=True)
+        for event, _ in events:
+            depth += 1 if event == "start" else -1
+            if depth > MAX_DEPTH:
+                raise ModelError(f"the XML is nested more than {MAX_DEPTH} deep")
+    except DefusedXmlException:
+        raise ModelError("the XML declares a DOCTYPE or entities; remove them") from None
+    except (ParseError, UnicodeError) as error:
+        raise ModelError(f"it is not well-formed XML ({error})") from None
+    return events.root
+
+
+def local_name(element: Element) -> str:
+    return element.tag.rpartition("}")[2]

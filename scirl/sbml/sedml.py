@@ -1,0 +1,106 @@
+"""The time grid and integrator of a SED-ML document. Its models, changes and outputs are ignored."""
+
+import math
+import re
+from dataclasses import dataclass
+from xml.etree.ElementTree import Element
+
+import numpy as np
+
+from scirl.sbml.errors import ModelError
+from scirl.sbml.safe_xml import local_name, parse_xml
+
+MAX_STEPS = 100_000
+
+Setting = tuple[str, float | int | bool]
+
+_CVODE = (19, 433, 496, 694)
+_INTEGRATORS = {
+    **dict.fromkeys(_CVODE, ("cvode", ())),
+    288: ("cvode", (("stiff", True),)),
+    280: ("cvode", (("stiff", False),)),
+    32: ("rk4", ()),
+    64: ("rk4", ()),
+    30: ("euler", ()),
+}
+_CVODE_SETTINGS: dict[int, tuple[str, type]] = {
+    209: ("relative_tolerance", float),
+    211: ("absolute_tolerance", float),
+    219: ("maximum_adams_order", int),
+    220: ("maximum_bdf_order", int),
+    415: ("maximum_num_steps", int),
+    467: ("maximum_time_step", float),
+    485: ("minimum_time_step", float),
+    559: ("initial_time_step", float),
+}
+
+
+@dataclass(frozen=True)
+class TimeCourse:
+    """`steps + 1` rows from `start` to `end`, after a discarded run-in from `initial`.
+
+    `settings` are libroadrunner's, and replace the integrator's defaults.
+    """
+
+    start: float = 0.0
+    end: float = 10.0
+    steps: int = 51
+    initial: float = 0.0
+    integrator: str = "cvode"
+    settings: tuple[Setting, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not (-math.inf < self.initial <= self.start < self.end < math.inf):
+            raise ModelError(
+                "a time course needs initialTime <= outputStartTime < outputEndTime, "
+                f"not {self.initial:g}, {self.start:g} and {self.end:g}"
+            )
+        if not 1 <= self.steps <= MAX_STEPS:
+            raise ModelError(f"a time course needs 1 to {MAX_STEPS:,} steps, not {self.steps:,}")
+
+    @property
+    def times(self) -> np.ndarray:
+        return np.linspace(self.start, self.end, self.steps + 1)
+
+
+def read_time_course(sedml: str) -> TimeCourse:
+    """The uniform time course that ends last. A stochastic or unknown algorithm gives CVODE with its defaults."""
+    root = parse_xml(sedml)
+    if local_name(root) != "sedML":
+        raise ModelError(f"it is not SED-ML: its root element is <{local_name(root):.40}>")
+    courses = [element for element in root.iter() if local_name(element) == "uniformTimeCourse"]
+    if not courses:
+        return TimeCourse()
+    course = max(courses, key=lambda element: _number(element, "outputEndTime"))
+    steps = _number(course, "numberOfSteps" if "numberOfSteps" in course.attrib else "numberOfPoints")
+    times = [_number(course, name) for name in ("outputStartTime", "outputEndTime", "initialTime")]
+    return TimeCourse(times[0], times[1], int(steps), times[2], *_algorithm(course))
+
+
+def _algorithm(course: Element) -> tuple[str, tuple[Setting, ...]]:
+    algorithm = next((element for element in course if local_name(element) == "algorithm"), None)
+    if algorithm is None or _kisao(algorithm) not in _INTEGRATORS:
+        return "cvode", ()
+    integrator, implied = _INTEGRATORS[_kisao(algorithm)]
+    settings: dict[str, float | int | bool] = dict(implied)
+    for parameter in algorithm.iter():
+        if integrator == "cvode" and _kisao(parameter) in _CVODE_SETTINGS:
+            name, kind = _CVODE_SETTINGS[_kisao(parameter)]
+            if (value := _number(parameter, "value")) > 0:
+                settings[name] = min(int(value), 2**31 - 1) if kind is int else value
+    return integrator, tuple(settings.items())
+
+
+def _kisao(element: Element) -> int:
+    found = re.search(r"\d{1,7}$", element.get("kisaoID", ""))
+    return int(found[0]) if found else 0
+
+
+def _number(element: Element, name: str) -> float:
+    try:
+        value = float(element.get(name, ""))
+    except ValueError:
+        value = math.nan
+    if not math.isfinite(value):
+        raise ModelError(f"<{local_name(element)}> needs a finite number as its {name}")
+    return value

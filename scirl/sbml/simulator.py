@@ -1,0 +1,161 @@
+"""A model compiled once by libroadrunner, and reset for each run. It can crash or hang: use it in a worker."""
+
+import functools
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import libsbml
+import numpy as np
+import roadrunner
+
+from scirl.sbml.errors import ExperimentError, ModelError, SimulationError
+from scirl.sbml.experiment import Experiment, Trajectory
+from scirl.sbml.loading import load_sbml, participants, rate_law, unused_id, value_ids, write_sbml
+from scirl.sbml.sedml import TimeCourse
+
+MAX_VALUES = 20_000_000
+"""Rows times species of one run."""
+
+_CACHED_MODELS = 16
+_FAILURES = {
+    "CV_TOO_MUCH_WORK": "the solver ran out of steps: the model blows up, chatters or oscillates too fast",
+    "CV_CONV_FAILURE": "the solver did not converge: a rate may be undefined, or a concentration blows up",
+    "CV_ERR_FAILURE": "the solver could not reach its accuracy: a rate may jump, or a concentration blows up",
+    "CV_TOO_MUCH_ACC": "the solver could not reach its accuracy: a concentration may blow up",
+}
+
+
+@functools.cache
+def _configure() -> None:
+    config = roadrunner.Config
+    config.setValue(config.LLVM_BACKEND, config.LLJIT)
+    config.setValue(config.LOADSBMLOPTIONS_RECOMPILE, True)  # its own cache is never emptied
+    config.setValue(config.ROADRUNNER_DISABLE_PYTHON_DYNAMIC_PROPERTIES, True)  # an id could shadow a method
+    roadrunner.Logger.setLevel(roadrunner.Logger.LOG_FATAL)
+
+
+class Simulator:
+    """A run never depends on the runs before it."""
+
+    def __init__(self, sbml: str) -> None:
+        _configure()
+        self._sbml = sbml
+        document = load_sbml(sbml)
+        model = document.getModel()
+        self.species = tuple(species.getId() for species in model.getListOfSpecies())
+        self.reactions = tuple(reaction.getId() for reaction in model.getListOfReactions())
+        self._ruled = {rule.getVariable() for rule in model.getListOfRules()}
+        self._switches: dict[str, list[str]] = {name: [] for name in self.species}
+        taken = set(value_ids(model))
+        for reaction in model.getListOfReactions():
+            if rate_law(reaction) is not None:
+                switch = _add_switch(model, reaction, taken)
+                for part in participants(reaction):
+                    self._switches[part.getSpecies()].append(switch)
+        try:
+            self._runner: Any = roadrunner.RoadRunner(write_sbml(document))
+            self._runner.timeCourseSelections = ["time", *(f"[{name}]" for name in self.species)]
+        except RuntimeError as error:
+            raise ModelError(f"it cannot be compiled ({_gist(error)})") from None
+        self._model: Any = self._runner.model
+        self._changed: dict[str, float] = {}
+
+    def run(
+        self, course: TimeCourse, experiment: Experiment | None = None, parameters: Mapping[str, float] | None = None
+    ) -> Trajectory:
+        """`parameters` replace global parameters' values for this run. Every value in the result is finite."""
+        experiment = experiment or Experiment()
+        if (course.steps + 1) * len(self.species) > MAX_VALUES:
+            raise ModelError(f"a run may give {MAX_VALUES:,} values; use fewer steps")
+        for name in [*experiment.initial, *experiment.knockouts]:
+            if name not in self._switches:
+                raise ExperimentError(f"there is no species {name:.60}")
+        try:
+            return self._integrate(course, experiment, parameters or {})
+        except SimulationError:
+            if not experiment.knockouts:
+                raise
+        # A switch multiplies a rate by 0, which does not silence one that divides by the missing species.
+        reduced = compiled(_without_reactions_of(self._sbml, experiment.knockouts))
+        return reduced._integrate(course, experiment, parameters or {})
+
+    def rates(self, states: Sequence[Mapping[str, float]], parameters: Mapping[str, float] | None = None) -> np.ndarray:
+        """Amounts per time: a row for each state, which sets some concentrations, and a column for each reaction."""
+        rates = np.empty((len(states), len(self.reactions)))
+        for row, state in zip(rates, states, strict=True):
+            self._prepare(Experiment(state), parameters or {})
+            row[:] = self._model.getReactionRates()
+        return rates
+
+    def _prepare(self, experiment: Experiment, parameters: Mapping[str, float]) -> None:
+        model = self._model
+        for name, value in self._changed.items():
+            model.setValue(name, value)
+        self._runner.resetAll()
+        changes = {f"[{name}]": value for name, value in experiment.initial.items() if name not in self._ruled}
+        for name in experiment.knockouts:
+            changes |= dict.fromkeys(self._switches[name], 0.0) | ({} if name in self._ruled else {f"[{name}]": 0.0})
+        changes |= parameters
+        # By amount, since a concentration would come back with a rounding error.
+        self._changed = {name.strip("[]"): model.getValue(name.strip("[]")) for name in changes}
+        for name, value in changes.items():
+            model.setValue(name, float(value))
+
+    def _integrate(self, course: TimeCourse, experiment: Experiment, parameters: Mapping[str, float]) -> Trajectory:
+        runner = self._runner
+        try:
+            self._prepare(experiment, parameters)
+            if runner.integrator.getName() != course.integrator:
+                runner.setIntegrator(course.integrator)
+            runner.integrator.resetSettings()
+            for name, value in course.settings:
+                runner.integrator.setValue(name, value)
+            if course.initial < course.start:
+                runner.simulate(course.initial, course.start, min(course.steps, 100) + 1)
+            table = np.array(runner.simulate(course.start, course.end, course.steps + 1))
+        except RuntimeError as error:
+            known = (text for code, text in _FAILURES.items() if code in str(error))
+            raise SimulationError(next(known, f"the solver failed ({_gist(error)})")) from None
+        if len(table) != course.steps + 1:
+            raise SimulationError("the solver stopped early")
+        finite = np.isfinite(table[:, 1:]).all(axis=0)
+        if not finite.all():
+            raise SimulationError(f"{self.species[int(np.argmin(finite))]:.60} becomes infinite or undefined")
+        return Trajectory(self.species, course.times, table[:, 1:])
+
+
+@functools.lru_cache(maxsize=_CACHED_MODELS)
+def compiled(sbml: str) -> Simulator:
+    return Simulator(sbml)
+
+
+def simulate(sbml: str, course: TimeCourse, experiment: Experiment | None = None) -> Trajectory:
+    return compiled(sbml).run(course, experiment)
+
+
+def _add_switch(model: libsbml.Model, reaction: libsbml.Reaction, taken: set[str]) -> str:
+    """A factor of 1 on the rate, so that a knockout needs no new compilation."""
+    switch = model.createParameter()
+    switch.setId(unused_id(f"{reaction.getId()}_on", taken))
+    switch.setValue(1.0)
+    switch.setConstant(True)
+    factor, product = libsbml.ASTNode(libsbml.AST_NAME), libsbml.ASTNode(libsbml.AST_TIMES)
+    factor.setName(switch.getId())
+    product.addChild(factor)
+    product.addChild(reaction.getKineticLaw().getMath().deepCopy())
+    reaction.getKineticLaw().setMath(product)
+    return switch.getId()
+
+
+def _without_reactions_of(sbml: str, species: Sequence[str]) -> str:
+    document = load_sbml(sbml)
+    for reaction in document.getModel().getListOfReactions():
+        if reaction.isSetKineticLaw() and any(part.getSpecies() in species for part in participants(reaction)):
+            reaction.getKineticLaw().setMath(libsbml.parseL3Formula("0"))
+    return write_sbml(document)
+
+
+def _gist(error: Exception) -> str:
+    """Without the C++ signature that libroadrunner appends."""
+    return " ".join(re.split(r"[,;] (?:at|In) ", str(error))[0].split())[:200]
