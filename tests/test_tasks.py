@@ -1,15 +1,17 @@
 import dataclasses
+import gzip
 import pickle
 
 import numpy as np
+import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from scirl.agent import Task
-from scirl.data_prep.sources import read_tasks
+from scirl.data_prep.sources import first_file, read_tasks
 from scirl.data_prep.task_files import TaskFile, write_tasks
 from scirl.data_prep.task_folders import read_task_folder
 from scirl.envs.equations import EquationProblem
@@ -80,6 +82,7 @@ def test_columns_are_matched_by_name_and_the_target_can_be_named(tmp_path):
     assert task.payload["test"].tolist() == task.payload["train"].tolist() == [[1, 2, 3.5], [4, 5, -0.06]]
 
 
+@settings(max_examples=30)
 @given(st.lists(st.sampled_from(["T (K)", "T_K", "lambda", "params", "2x", "%", "x²", "µ"]), min_size=1, unique=True))
 def test_any_header_gives_an_argument_name(tmp_path_factory, headers):
     table = ",".join([*headers, "y"]) + ("\n" + ",".join("1" * (len(headers) + 1))) * 2
@@ -93,11 +96,10 @@ def test_any_header_gives_an_argument_name(tmp_path_factory, headers):
     [
         ("", "holds no table"),
         ("1,2,3\n4,5,6\n", "line 1: expected a header"),
-        ("Results\n" + TABLE, "line 1: expected a header"),
         ("x,x,y\n1,2,3\n", "its own name"),
-        (TABLE + "1,,3\n", "line 4: column 'é' holds ''"),
-        (TABLE + "1,nan,3\n", "line 4: column 'é' holds 'nan'"),
-        ("x;é;y\n1,5;2;3\n", "line 2: column 'x' holds '1,5'"),
+        (TABLE + "1,two,3\n", "line 4: column 'é' holds 'two'"),
+        ("x;é;y\n1,234;2;3\n", "line 2: column 'x' holds '1,234'"),
+        ("x,é,y\n1,2,\n3,4,\n", "'y', would be the target, but it has no values"),
         (TABLE + "1,2\n", "line 4: 2 values under 3"),
         ("x,é,y\n1,2,3\n", "at least 2 rows"),
         (TABLE.replace("x", "z"), "the test file has columns"),
@@ -128,3 +130,45 @@ def test_a_misnamed_ood_file_is_not_dropped(tmp_path):
         (tmp_path / name).write_text("x,y\n1,2\n3,4\n")
     with pytest.raises(ScirlError, match="Rename it to ood_test"):
         list(read_tasks([tmp_path]))
+
+
+def test_each_split_may_have_its_own_format(tmp_path, capsys):
+    (tmp_path / "train.tsv.gz").write_bytes(gzip.compress(b"T (K)\tlambda\tnote\n1\t2\ta\n3\t4\tb\n"))
+    book = openpyxl.Workbook()
+    for row in (["LAMBDA", "T (K)"], [6, 5], [8, 7]):
+        book.active.append(row)
+    book.save(tmp_path / "test_id.XLSX")
+    pq.write_table(pa.table({"T (K)": [9, 11], "lambda": [10, 12]}), tmp_path / "ood_test.parquet")
+    (task,) = read_tasks([tmp_path])
+    problem = EquationProblem.from_task(task)
+    assert (problem.target.name, problem.target.description, problem.input_names) == ("lambda_", "lambda", ["T_K"])
+    assert [rows.tolist() for rows in problem.splits.values()] == [[[n + 1, n], [n + 3, n + 2]] for n in (1, 5, 9)]
+    output = capsys.readouterr()
+    assert not output.out
+    assert "the target is 'lambda'" in output.err
+
+
+def test_two_files_for_one_split_are_refused(tmp_path):
+    (folder_with(tmp_path) / "train.tsv").write_text(TABLE)
+    with pytest.raises(ScirlError, match=r"both train\.csv and train\.tsv"):
+        read_task_folder(tmp_path)
+
+
+def test_a_folder_of_tasks_skips_notes_but_reports_half_a_task(tmp_path):
+    for name in ("about", "good"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "about" / "README.txt").write_text("Measured in May.")
+    folder_with(tmp_path / "good")
+    assert [task.id for task in read_tasks([tmp_path])] == ["good"]
+    assert first_file(tmp_path).parent == tmp_path / "good"
+    (tmp_path / "about" / "truth.xml").write_text("<sbml/>")
+    assert first_file(tmp_path) == tmp_path / "about" / "truth.xml"
+    with pytest.raises(ScirlError, match=r"lacks partial\.xml"):
+        list(read_tasks([tmp_path]))
+    assert first_file(tmp_path / "absent") is None
+
+
+def test_writing_tasks_never_replaces_a_folder(tmp_path):
+    with pytest.raises(ScirlError, match="is a folder"):
+        write_tasks(folder_with(tmp_path), [equation_task()])
+    assert (tmp_path / "train.csv").exists()

@@ -1,5 +1,101 @@
 """`scirl data`."""
 
+import json
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from scirl.errors import ScirlError
+
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Import, generate, check and decontaminate tasks.")
+
+_Target = Annotated[str | None, typer.Option(metavar="COLUMN", help="Default: the last column of numbers.")]
+_Decimal = Annotated[str | None, typer.Option(metavar="point|comma", help="Settles numbers such as 1,234.")]
+
+
+@app.command("import")
+def import_(
+    sources: Annotated[list[str], typer.Argument(metavar="SOURCE...", help="Paths, or hf:OWNER/NAME[/FILE].")],
+    out: Annotated[Path, typer.Option(metavar="FILE.parquet", help="The task file to write.")],
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an existing task file.")] = False,
+    subset: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Part of a published set, such as lsr_synth. Repeatable.")
+    ] = None,
+    target: _Target = None,
+    seed: Annotated[int, typer.Option(help="Of a table's split, and of the Feynman rows.")] = 0,
+    rows: Annotated[
+        int | None, typer.Option(help="Rows to keep of a table, or training rows to draw per Feynman formula.")
+    ] = None,
+    test_share: Annotated[float, typer.Option(help="Share of a table's rows held out at random.")] = 0.2,
+    ood: Annotated[str | None, typer.Option(metavar="COLUMN", help="Hold out the far end of this input.")] = None,
+    ood_share: Annotated[float, typer.Option(help="Share of the rows that --ood holds out.")] = 0.1,
+    ood_end: Annotated[str, typer.Option(metavar="high|low", help="Which end --ood holds out.")] = "high",
+    describe: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN=TEXT", help="Tell the model what a variable is. Repeatable.")
+    ] = None,
+    noise: Annotated[float | None, typer.Option(metavar="SD", help="The target's known standard deviation.")] = None,
+    law: Annotated[str | None, typer.Option(metavar="EXPRESSION", help="The true law, if it is known.")] = None,
+    discipline: Annotated[str | None, typer.Option(metavar="LABEL", help="Such as physics.")] = None,
+    decimal: _Decimal = None,
+    header_line: Annotated[int | None, typer.Option(metavar="N", help="The header's line. Default: found.")] = None,
+    names: Annotated[str | None, typer.Option(metavar="A,B,...", help="Names for a table without a header.")] = None,
+    sheet: Annotated[str | None, typer.Option(metavar="NAME", help="Where several sheets hold a table.")] = None,
+    columns: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="Read only these, the target included. Repeatable.")
+    ] = None,
+    ignore: Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Leave it out. Repeatable.")] = None,
+    missing: Annotated[
+        list[str] | None, typer.Option(metavar="TEXT", help="Stands for no value, such as -999. Repeatable.")
+    ] = None,
+) -> None:
+    """Write tasks from any sources to one file.
+
+    A SOURCE is your own table, a task folder or a folder of them, the Feynman table, LLM-SRBench, one of
+    SR-Scientist's parquet files, or a scirl task file. What is left out is reported on stderr.
+    """
+    from scirl.data_prep.importers.own_table import Split
+    from scirl.data_prep.importing import Facts, ImportOptions, import_tasks
+    from scirl.data_prep.notes import counted
+    from scirl.data_prep.tables import TableOptions
+
+    options = ImportOptions(
+        target=target,
+        subset=subset or (),
+        table=TableOptions(
+            decimal=decimal,
+            header_line=header_line,
+            names=[name.strip() for name in names.split(",")] if names else (),
+            sheet=sheet,
+            columns=columns or (),
+            ignore=ignore or (),
+            missing=missing or (),
+        ),
+        split=Split(seed=seed, rows=rows, test_share=test_share, ood=ood, ood_share=ood_share, ood_end=ood_end),
+        facts=Facts(describe=dict(map(_description, describe or ())), noise=noise, law=law, discipline=discipline),
+    )
+    print(f"Wrote {counted(import_tasks(sources, out, options, overwrite), 'task')} to {out}")
+
+
+@app.command()
+def check(
+    tasks: Annotated[list[Path], typer.Argument(metavar="TASKS...", help="Task folders, or parquet files.")],
+    target: _Target = None,
+    decimal: _Decimal = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object, with every finding.")] = False,
+) -> None:
+    """Count tasks, and find what would spoil training on them. The exit status is 1 if there is a fault."""
+    from scirl.data_prep.checking import check_tasks
+    from scirl.data_prep.sources import read_tasks
+    from scirl.data_prep.tables import TableOptions
+
+    report = check_tasks(read_tasks(tasks, target, options=TableOptions(decimal=decimal)))
+    print(json.dumps(report.as_json()) if as_json else report.as_text())
+    raise typer.Exit(0 if report.is_sound else 1)
+
+
+def _description(assignment: str) -> tuple[str, str]:
+    column, _, text = assignment.partition("=")
+    if not text.strip():
+        raise ScirlError(f"--describe takes COLUMN=TEXT, such as 'L=length in metres', not {assignment!r}.")
+    return column.strip(), text.strip()

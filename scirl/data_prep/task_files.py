@@ -26,11 +26,28 @@ _SCHEMA = pa.schema(
 )
 
 
-def write_tasks(path: Path, tasks: Iterable[Task]) -> None:
-    records = (task.to_record() for task in tasks)
+def write_tasks(path: Path, tasks: Iterable[Task]) -> int:
+    """Returns how many. If `tasks` raises, what was at `path` stays."""
+    if path.is_dir():
+        raise ScirlError(f"{path} is a folder. Name a .parquet file to write.")
+    records, count = (task.to_record() for task in tasks), 0
     with replacing(path) as partial, pq.ParquetWriter(partial, _SCHEMA) as writer:
         while group := list(itertools.islice(records, _TASKS_PER_GROUP)):
             writer.write_table(pa.Table.from_pylist(group, _SCHEMA))
+            count += len(group)
+    return count
+
+
+def is_task_file(path: Path) -> bool:
+    schema = parquet_schema(path)
+    return schema is not None and _VERSION_KEY in (schema.metadata or {})
+
+
+def parquet_schema(path: Path) -> pa.Schema | None:
+    try:
+        return pq.read_schema(path) if path.is_file() else None
+    except (OSError, pa.ArrowException):
+        return None
 
 
 class TaskFile:
@@ -41,9 +58,11 @@ class TaskFile:
             raise ScirlError(f"{path} is not a readable parquet file: {error}") from None
         version = (self._file.schema_arrow.metadata or {}).get(_VERSION_KEY)
         if version is None:
-            raise ScirlError(f"{path} is not a scirl task file. Give a task folder, or a file from write_tasks.")
-        if int(version) > FORMAT_VERSION:
-            raise ScirlError(f"{path} has format version {int(version)}, from a newer scirl. Upgrade scirl.")
+            raise ScirlError(f"{path} is not a scirl task file. Make one with `scirl data import`.")
+        if not version.isdigit() or int(version) > FORMAT_VERSION:
+            shown = version.decode(errors="replace")
+            raise ScirlError(f"{path} has format version {shown}, from a newer scirl. Upgrade scirl.")
+        self._path = path
         sizes = (self._file.metadata.row_group(group).num_rows for group in range(self._file.num_row_groups))
         self._places = [(group, row) for group, size in enumerate(sizes) for row in range(size)]
 
@@ -55,8 +74,11 @@ class TaskFile:
         return Task.from_record(self._file.read_row_group(group, use_threads=False).slice(row, 1).to_pylist()[0])
 
     def __iter__(self) -> Iterator[Task]:
-        for batch in self._file.iter_batches(_TASKS_PER_GROUP, use_threads=False):
-            yield from map(Task.from_record, batch.to_pylist())
+        try:
+            for group in range(self._file.num_row_groups):
+                yield from map(Task.from_record, self._file.read_row_group(group, use_threads=False).to_pylist())
+        except (OSError, EOFError, ValueError, KeyError, pa.ArrowException) as error:
+            raise ScirlError(f"{self._path} is damaged ({error}). Import or generate it again.") from None
 
     def labels(self) -> list[tuple[str, str]]:
         """Each task's id and environment, without reading its rows."""

@@ -1,0 +1,1 @@
+"""One module for each layout that other people's problems come in."""

@@ -1,0 +1,25 @@
+"""Tells the user what an import left out or assumed."""
+
+import sys
+from collections.abc import Callable, Sequence
+
+Notes = Callable[[str], None]
+
+
+def to_stderr(note: str) -> None:
+    """Standard output belongs to the command's result."""
+    print(f"Note: {printable(note)}", file=sys.stderr)
+
+
+def printable(text: str) -> str:
+    """Text from a file may hold terminal control codes."""
+    return "".join(letter if letter.isprintable() else " " for letter in text)
+
+
+def some(items: Sequence[object], shown: int = 8) -> str:
+    listed = ", ".join(map(str, items[:shown]))
+    return listed if len(items) <= shown else f"{listed} and {len(items) - shown:,} more"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

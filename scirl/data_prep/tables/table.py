@@ -1,0 +1,74 @@
+"""A table once it is read."""
+
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from scirl.data_prep.names import argument_names, variables_for
+from scirl.data_prep.notes import Notes, some, to_stderr
+from scirl.envs.equations import Variable
+from scirl.errors import ScirlError
+
+NO_VALUES = "it has no values"
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    path: Path
+    headers: list[str]
+    values: np.ndarray
+    """Finite float64, a row per sample and a column per header."""
+    left_out: dict[str, str] = field(default_factory=dict)
+    """Why, by header."""
+    last_header: str = ""
+    """Of the file, whether or not that column was left out."""
+
+    def place(self, name: str) -> int:
+        if (place := find_header(name, self.headers)) is not None:
+            return place
+        if (place := find_header(name, list(self.left_out))) is not None:
+            header, reason = list(self.left_out.items())[place]
+            raise ScirlError(f"{self.path}: column {header!r} cannot be used, as {reason}. Name another.")
+        raise ScirlError(f"{self.path} has no column {name!r}. Its columns are {some(list(map(repr, self.headers)))}.")
+
+    def order(self, target: str | None, notes: Notes = to_stderr) -> list[int]:
+        """The columns' places, with the target first. Unless named, that is the last column of numbers."""
+        reason = None if target else self.left_out.get(self.last_header)
+        if reason == NO_VALUES:
+            raise ScirlError(
+                f"{self.path}: the last column, {self.last_header!r}, would be the target, but {reason}. "
+                "Fill it, remove it, or give --target."
+            )
+        if reason:
+            notes(f"{self.path}: the target is {self.headers[-1]!r}, the last column of numbers.")
+        first = self.place(target) if target else len(self.headers) - 1
+        return [first, *(place for place in range(len(self.headers)) if place != first)]
+
+    def variables(self, order: Sequence[int]) -> list[Variable]:
+        variables = variables_for(self.headers)
+        return [variables[place] for place in order]
+
+    def target_first(self, target: str | None, notes: Notes = to_stderr) -> tuple[list[Variable], np.ndarray]:
+        """Variables with Python names, and their rows, as a problem holds them."""
+        order = self.order(target, notes)
+        return self.variables(order), self.values[:, order]
+
+
+def find_header(name: str, headers: Sequence[str]) -> int | None:
+    """By the header or its Python name; or else, if only one fits, without its unit or in another letter case."""
+    name = " ".join(unicodedata.normalize("NFC", name).split())
+    folded = [unicodedata.normalize("NFKC", header) for header in headers]
+    bare = [header.partition("(")[0].partition("[")[0].strip() for header in folded]
+    for wanted, spellings in (
+        (name, headers),
+        (name, argument_names(headers)),
+        (unicodedata.normalize("NFKC", name), folded),
+        (name, bare),
+        (name.casefold(), [header.casefold() for header in folded]),
+    ):
+        if spellings.count(wanted) == 1:
+            return spellings.index(wanted)
+    return None

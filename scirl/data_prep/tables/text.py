@@ -1,0 +1,135 @@
+"""Rows of a text file, which may be compressed."""
+
+import bz2
+import codecs
+import contextlib
+import csv
+import gzip
+import io
+import itertools
+import lzma
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import IO, Any
+
+from charset_normalizer import from_bytes
+
+from scirl.data_prep.tables.cells import is_number
+from scirl.data_prep.tables.layout import HEAD_ROWS, Layout, Row, data_rows, filled, find_layout
+from scirl.data_prep.tables.options import MAX_LINE_CHARACTERS, TableError, TableOptions, check_size
+
+_UNPACKERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh9": bz2.open, b"\xfd7zXZ": lzma.open}
+_SPACES, _ALIGNED = " ", "  "
+_SEPARATORS = ("\t", ";", "|", ",", _SPACES, _ALIGNED)
+_WORD = re.compile(r'"([^"]*)"|([^\s(\[]\S*(?: [(\[][^)\]]{0,40}[)\]])?|\S+)')
+_BLOCK = 1 << 20
+_HEAD_CHARACTERS = 1 << 18
+
+
+@contextlib.contextmanager
+def open_text(path: Path) -> Iterator[tuple[Iterator[str], int]]:
+    """The lines, and about how many there are. A first pass refuses a file that is too large, before any parsing."""
+    with _open_bytes(path) as stream:
+        encoding = _encoding(stream.read(1 << 16))
+        stream.seek(0)
+        size = feeds = returns = 0
+        while block := stream.read(_BLOCK):
+            size, feeds, returns = size + len(block), feeds + block.count(b"\n"), returns + block.count(b"\r")
+            check_size(max(feeds, returns), size=size)
+        stream.seek(0)
+        # A replaced byte cannot change a number: it makes the cell text.
+        yield _lines(io.TextIOWrapper(stream, encoding, errors="replace")), max(feeds, returns)
+
+
+def split_table(lines: Iterator[str], options: TableOptions) -> tuple[Layout, Iterator[Row], str]:
+    """With the separator under which the most cells are numbers, preferring one that also gives a header."""
+    start = options.header_line or 1
+    lines = itertools.islice(lines, start - 1, None)
+    head: list[str] = []
+    characters = rows = 0
+    for line in lines:
+        head.append(line)
+        characters, rows = characters + len(line), rows + bool(line.strip())
+        if rows == HEAD_ROWS or characters > _HEAD_CHARACTERS:
+            break
+    candidates = {separator: _sample(head, separator, start) for separator in _SEPARATORS}
+    scores = {separator: _numeric_share(rows) for separator, rows in candidates.items()}
+    failures: list[TableError] = []
+    for separator in sorted(_SEPARATORS, key=lambda separator: -scores[separator]):
+        if 2 * scores[separator] < max(scores.values()):
+            break
+        try:
+            layout = find_layout(candidates[separator], options)
+        except TableError as error:
+            failures.append(error)
+        else:
+            return layout, filled(_split(itertools.chain(head, lines), separator, start)), separator
+    raise failures[0]
+
+
+def _open_bytes(path: Path) -> IO[bytes]:
+    with path.open("rb") as file:
+        magic = file.read(8)
+    return next((unpack for start, unpack in _UNPACKERS.items() if magic.startswith(start)), open)(path, "rb")
+
+
+def _encoding(sample: bytes) -> str:
+    if sample.count(0) * 8 <= len(sample):
+        with contextlib.suppress(UnicodeDecodeError):
+            codecs.getincrementaldecoder("utf-8")().decode(sample)
+            return "utf-8-sig"
+    match = from_bytes(sample, cp_isolation=["utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]).best()
+    return match.encoding if match else "cp1252"
+
+
+def _lines(stream: IO[str]) -> Iterator[str]:
+    for number, line in enumerate(iter(lambda: stream.readline(MAX_LINE_CHARACTERS + 1), ""), 1):
+        if len(line) > MAX_LINE_CHARACTERS:
+            raise TableError(f"a line may have {MAX_LINE_CHARACTERS:,} characters. Is this file a table?", number)
+        yield line
+
+
+def _sample(head: Sequence[str], separator: str, start: int) -> list[Row]:
+    rows: list[Row] = []
+    with contextlib.suppress(TableError):  # met again if this separator is the right one
+        rows.extend(filled(_split(head, separator, start, strict=False)))
+    return rows
+
+
+def _numeric_share(head: Sequence[Row]) -> float:
+    """Summed over the data rows."""
+    return sum(sum(map(is_number, cells)) / sum(bool(cell.strip()) for cell in cells) for _, cells in data_rows(head))
+
+
+def _split(lines: Iterable[str], separator: str, start: int, strict: bool = True) -> Iterator[Row]:
+    if separator == _ALIGNED:
+        return enumerate((re.split(r"[ \t]{2,}|\t", line.strip()) for line in lines), start)
+    if separator == _SPACES:
+        return enumerate(map(_words, lines), start)
+    return _delimited(lines, separator, start, strict)
+
+
+def _words(line: str) -> list[str]:
+    """A quoted phrase is one word, and so is `T (K)`. A no-break space separates thousands, not columns."""
+    if line.isascii() and not ('"' in line or "(" in line or "[" in line):
+        return line.split()
+    return [quoted or bare for quoted, bare in _WORD.findall(re.sub(r"(?<=\d)[\xa0\u202f](?=\d{3})", "'", line))]
+
+
+def _delimited(lines: Iterable[str], separator: str, start: int, strict: bool) -> Iterator[Row]:
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    line = start
+    try:
+        for cells in reader:
+            following = start + reader.line_num
+            if strict and following > line + 1 and any(_holds_rows(cell, separator) for cell in cells):
+                raise TableError("a quotation mark is not closed, and hides the rows after it. Remove it.", line)
+            yield line, cells
+            line = following
+    except csv.Error as error:
+        raise TableError(f"{error}. Look for a quotation mark that is not closed.", line) from None
+
+
+def _holds_rows(cell: str, separator: str) -> bool:
+    return "\n" in cell and separator in cell and any(map(is_number, re.split(f"[\n{separator}]", cell)))
