@@ -100,6 +100,7 @@ def test_any_header_gives_an_argument_name(tmp_path_factory, headers):
         (TABLE + "1,two,3\n", "line 4: column 'é' holds 'two'"),
         ("x;é;y\n1,234;2;3\n", "line 2: column 'x' holds '1,234'"),
         ("x,é,y\n1,2,\n3,4,\n", "'y', would be the target, but it has no values"),
+        ("x,é,y\n1,2,1±0.1\n3,4,2±0.1\n", "would be the target, but it holds numbers mixed with text"),
         (TABLE + "1,2\n", "line 4: 2 values under 3"),
         ("x,é,y\n1,2,3\n", "at least 2 rows"),
         (TABLE.replace("x", "z"), "the test file has columns"),
@@ -133,7 +134,7 @@ def test_a_misnamed_ood_file_is_not_dropped(tmp_path):
 
 
 def test_each_split_may_have_its_own_format(tmp_path, capsys):
-    (tmp_path / "train.tsv.gz").write_bytes(gzip.compress(b"T (K)\tlambda\tnote\n1\t2\ta\n3\t4\tb\n"))
+    (tmp_path / "train.tsv.gz").write_bytes(gzip.compress(b"T (K)\tlambda\tnote\n1\t2\t2024-05-01\n3\t4\tb\n"))
     book = openpyxl.Workbook()
     for row in (["LAMBDA", "T (K)"], [6, 5], [8, 7]):
         book.active.append(row)

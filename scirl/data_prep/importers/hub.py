@@ -26,15 +26,15 @@ def download(source: str, notes: Notes = to_stderr) -> Path:
     if not (match := _NAME.fullmatch(source)):
         raise ScirlError(f"{source!r} is not a hub name. Write it as hf:OWNER/NAME, or hf:OWNER/NAME/FILE.")
     _, repository, revision, named = match.groups()
-    import huggingface_hub as hub
+    from huggingface_hub import HfApi, constants, hf_hub_download
 
-    hub.constants.HF_HUB_DISABLE_TELEMETRY = True
-    notes(f"Fetching the data set {repository} from {hub.constants.ENDPOINT}.")
+    constants.HF_HUB_DISABLE_TELEMETRY = True
+    notes(f"Fetching the data set {repository} from {constants.ENDPOINT}.")
     with _explained(repository):
-        found = hub.HfApi().dataset_info(repository, revision=revision, timeout=_SECONDS)
+        found = HfApi().dataset_info(repository, revision=revision, timeout=_SECONDS)
         files = _needed(repository, [file.rfilename for file in found.siblings or ()], named)
         # By commit, so that all files come from one version.
-        paths = [hub.hf_hub_download(repository, file, repo_type="dataset", revision=found.sha) for file in files]
+        paths = [hf_hub_download(repository, file, repo_type="dataset", revision=found.sha) for file in files]
     return Path(paths[0])
 
 

@@ -21,13 +21,13 @@ _MISSING_WORDS = (
     *("#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!", "#nv", "#wert!", "#zahl!"),
 )
 _SUMMARY = (
-    r"^((grand |sub-?)?totals?|sum|summe|gesamt|mean|average|avg|mittelwert|moyenne|median|min(imum)?|max(imum)?"
-    r"|count|sd|sem|st(an)?d(ard)?\.? ?(dev(iation)?|err(or)?)?|stdev|variance)[.:]?$"
+    r"^(((grand |sub-?)?totals?|sum|summe|gesamt|mean|average|avg|mittelwert|moyenne|median)( .*)?|min(imum)?"
+    r"|max(imum)?|count|sd|sem|st(an)?d(ard)?\.? ?(dev(iation)?|err(or)?)?|stdev|variance)[.:]?$"
 )
 # Not NFKC, which would read 10² as 102.
 _LOOKALIKES = {0xFF01 + offset: 0x21 + offset for offset in range(94)} | {
-    code: ord(plain)
-    for plain, codes in {"-": (0x2212, 0x2013, 0x2014), " ": (0xA0, 0x2009, 0x202F, 0xFEFF), "'": (0x2019,)}.items()
+    code: ord(sign)
+    for sign, codes in {"-": (0x2212, 0x2013, 0x2014), " ": (0xA0, 0x2009, 0x202F, 0xFEFF), "'": (0x2019,)}.items()
     for code in codes
 }
 
@@ -44,14 +44,15 @@ _QUANTITY = re.compile(r"([$€£¥]?) ?[+-]?[0-9][0-9.,]*(?:[eE][+-]?[0-9]+)? ?
 
 
 def is_number(cell: str) -> bool:
-    return bool(_ANY_NUMBER.match(_plain(cell).strip()))
+    return bool(_ANY_NUMBER.match(plain(cell).strip()))
 
 
 def is_missing(cell: str) -> bool:
-    return _plain(cell).strip().lower() in _MISSING_WORDS
+    return plain(cell).strip().lower() in _MISSING_WORDS
 
 
-def _plain(cell: str) -> str:
+def plain(cell: str) -> str:
+    """With full-width characters, typeset dashes and narrow spaces as ASCII."""
     return cell if cell.isascii() else cell.translate(_LOOKALIKES)
 
 
@@ -81,7 +82,7 @@ class Column:
         self._add(np.full(len(values), NUMBER, np.int8), dict.fromkeys(_OTHER, values))
 
     def add_cells(self, cells: Sequence[str], lines: np.ndarray) -> None:
-        text = pc.utf8_trim_whitespace(pa.array(list(map(_plain, cells)), pa.string()))
+        text = pc.utf8_trim_whitespace(pa.array(list(map(plain, cells)), pa.string()))
         readings = {mark: _read(text, mark) for mark in _OTHER}
         readable = {mark: ~np.isnan(values) for mark, values in readings.items()}
         kinds = np.full(len(cells), NUMBER, np.int8)

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from scirl.data_prep.tables.cells import is_missing, is_number
+from scirl.data_prep.tables.cells import is_missing, is_number, plain
 from scirl.data_prep.tables.options import TableError, TableOptions, check_size
 
 Row = tuple[int, list[str]]
@@ -15,7 +15,9 @@ Row = tuple[int, list[str]]
 HEAD_ROWS = 500
 
 _RULE = re.compile(r"[-=_:+|~ ]*(?:---|===|___)[-=_:+|~ ]*|```\w*")
-_SYMBOL = r"(?:[pnuμmcdhkMG]?(?:m|g|s|A|K|mol|Hz|N|Pa|J|W|V|Ω|[Oo]hm|[lL]|M|eV|bar|rad|cal|T)|min|h|hr|d|yr|sec|deg\w*)"
+_SYMBOL = (
+    r"(?:[pnuμmcdhkMG]?(?:m|g|s|A|K|mol|Hz|N|Pa|J|W|V|Ω|[Oo]hm|[lL]|M|eV|bar|rad|cal)|[nuμm]T|min|h|hr|d|yr|sec|deg\w*)"
+)
 _WORDS = r"°\s?[CF]?|C|%|ppm|ppb|atm|psi|rpm|dB|a\.?u\.?|AU|(?:second|minute|hour|day|year|meter|metre|volt|count)s?"
 _FACTOR = rf"(?:{_SYMBOL}|{_WORDS}|1)(?:\^?[-\u2212]?\d)?"
 _UNIT = re.compile(rf"[\[(].*[\])]|{_FACTOR}(?:[ */·.]{_FACTOR}){{0,4}}")
@@ -48,7 +50,8 @@ def data_rows(head: Sequence[Row]) -> list[Row]:
     return [row for row in rows if len(row[1]) == widths[0][0]]
 
 
-def find_layout(head: Sequence[Row], options: TableOptions) -> Layout:
+def find_layout(head: Sequence[Row], options: TableOptions, may_name_rows: bool = False) -> Layout:
+    """`may_name_rows` allows a header that is one cell short, over rows that start with their number."""
     data = data_rows(head)
     if not data:
         raise TableError("it holds no table. It needs a header, then rows with two or more columns of numbers.")
@@ -57,30 +60,33 @@ def find_layout(head: Sequence[Row], options: TableOptions) -> Layout:
     shares = [sum(is_number(cells[place]) for _, cells in data) for place in range(width)]
     numeric = [place for place, share in enumerate(shares) if 2 * share > len(data)] or [shares.index(max(shares))]
     first = next((row for row in data if all(is_number(row[1][place]) for place in numeric)), data[0])
-    has_row_names = _has_row_names(data)
+    has_row_names = may_name_rows and _has_row_names(data)
 
     def aligned(cells: list[str]) -> list[str]:
-        names = _trimmed([" ".join(unicodedata.normalize("NFC", cell).split()) for cell in cells])
+        names = _trimmed([" ".join(unicodedata.normalize("NFC", plain(cell)).split()) for cell in cells])
         if len(names) == width + 1 and _SIGNATURE.fullmatch(names[0]):  # "# x y"
             return names[1:]
-        if len(names) == width - 1 and has_row_names:  # as R writes them
+        if len(cells) == width - 1 and has_row_names:  # as R writes them
             return ["", *names]
         return names
 
-    def has_labels(row: Row, share: float) -> bool:
+    def has_labels(row: Row) -> bool:
         names = aligned(row[1])
         labels = [names[place] for place in numeric if place < len(names) and names[place]]
         fits = len(names) <= width and len(row[1]) > numeric[-1] - has_row_names
         is_text = not any(map(is_number, labels)) and not all(map(is_missing, labels))
-        return fits and is_text and len(labels) >= share * len(numeric)
+        return fits and is_text and 2 * len(labels) > len(numeric)
 
     at: int | None = 0
     if options.header_line is None:
         above = range(head.index(first) - 1, -1, -1)
-        at = next((index for index in above if has_labels(head[index], 0.5)), None)
-        is_adjacent = at and head[at - 1][0] + 1 == head[at][0]
-        if at and is_adjacent and _are_units(aligned(head[at][1])) and has_labels(head[at - 1], 0.5):
-            at -= 1
+        at = next((index for index in above if has_labels(head[index])), None)
+        if at and head[at - 1][0] + 1 == head[at][0] and has_labels(head[at - 1]):
+            upper, lower = head[at - 1][1], head[at][1]
+            if _are_units(aligned(lower)) or (lower[0].startswith("#") and not upper[0].startswith("#")):
+                at -= 1
+        if at:
+            _refuse_earlier_table(head[:at], head[at][0])
     elif head[0][0] != options.header_line:
         raise TableError("--header-line names a line that is blank.", options.header_line)
     if at is None:
@@ -99,11 +105,21 @@ def find_layout(head: Sequence[Row], options: TableOptions) -> Layout:
     if at + 1 < len(head) and _are_units(units := aligned(head[at + 1][1])) and len(units) <= len(headers):
         units = [unit[1:-1] if re.fullmatch(r"[\[(].*[\])]", unit) else unit for unit in units]
         for place, unit in enumerate(units):
-            if unit not in ("", "-", "1"):
+            if unit not in ("", "-", "1") and not headers[place].endswith((f"({unit})", f"[{unit}]")):
                 headers[place] = f"{headers[place]} ({unit})"
         last_line = head[at + 1][0]
         notes.append(f"line {last_line} is read as units.")
     return Layout(list(options.names) or headers, head[at], last_line, notes)
+
+
+def _refuse_earlier_table(titles: Sequence[Row], header_line: int) -> None:
+    numeric = [line for line, cells in titles if len(row := _trimmed(cells)) > 1 and all(map(is_number, row))]
+    if len(numeric) > 1:
+        raise TableError(
+            f"there are rows of numbers here, and another table from line {header_line}. "
+            "Keep one table in the file, or point to the last one's header with --header-line.",
+            numeric[0],
+        )
 
 
 def _trimmed(cells: list[str]) -> list[str]:

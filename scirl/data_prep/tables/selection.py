@@ -10,12 +10,14 @@ import numpy as np
 from scirl.data_prep.notes import counted, some
 from scirl.data_prep.tables.cells import MISSING, NUMBER, SUMMARY, TEXT, Column
 from scirl.data_prep.tables.options import DECIMAL_MARKS, TableError, TableOptions
-from scirl.data_prep.tables.table import NO_VALUES, Table, find_header
+from scirl.data_prep.tables.table import ALMOST_NUMBERS, NO_VALUES, Table, find_header
 
 _UNNAMED = re.compile(r"|Unnamed: \d+(\.\d+)?|__index_level_\d+__")
 _ROW_NUMBER = re.compile(
     r"(?i:index|idx|level_0|#|nr\.?|no\.|(row|(sample|run)(?=[ _]))[ _]?(id|no\.?|number)?)|id|ID|No"
 )
+_STARTS_AS_NUMBER = re.compile(r"(?!\d+([-/.])\w+\1\d|\d+:\d)[^\w#]{0,3}\d")
+"""Such as <1 or 2.5±0.1, but not a date or a time."""
 _FEWEST_ROWS_OF_A_SUM = 5
 
 
@@ -53,7 +55,8 @@ def select(path: Path, grid: Grid, options: TableOptions) -> Table:
         column = grid.columns[place]
         mark = column.decimal_mark(DECIMAL_MARKS.get(options.decimal or ""), proven, grid.usual_mark)
         numbers = column.take_values(mark)[:count]
-        if place not in chosen and _numbers_the_rows(column.header, numbers[kinds[:, place] == NUMBER]):
+        may_be_index = place not in chosen and (column.header or not values)
+        if may_be_index and _numbers_the_rows(column.header, numbers[kinds[:, place] == NUMBER]):
             reasons[place] = "it numbers the rows"
         elif not column.header:
             raise TableError(f"column {place + 1} holds numbers but has no name. Name it, or remove it.")
@@ -117,7 +120,8 @@ def _why_not_numbers(column: Column, kinds: np.ndarray) -> str | None:
     elif 4 * numbers > texts:
         fix = f"Correct it, give --missing {cell.text!r} if it stands for no value"
     else:
-        return f"it holds text, such as {cell.text!r} on line {cell.line}"
+        kind = ALMOST_NUMBERS if _STARTS_AS_NUMBER.match(cell.text) else "it holds text"
+        return f"{kind}, such as {cell.text!r} on line {cell.line}"
     raise TableError(
         f"column {column.header!r} holds {cell.text!r}, which is not a number. "
         f"{fix}, or leave the column out with --ignore.",

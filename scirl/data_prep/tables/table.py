@@ -13,6 +13,7 @@ from scirl.envs.equations import Variable
 from scirl.errors import ScirlError
 
 NO_VALUES = "it has no values"
+ALMOST_NUMBERS = "it holds numbers mixed with text"
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,10 +38,10 @@ class Table:
     def order(self, target: str | None, notes: Notes = to_stderr) -> list[int]:
         """The columns' places, with the target first. Unless named, that is the last column of numbers."""
         reason = None if target else self.left_out.get(self.last_header)
-        if reason == NO_VALUES:
+        if reason and reason.startswith((NO_VALUES, ALMOST_NUMBERS)):
             raise ScirlError(
                 f"{self.path}: the last column, {self.last_header!r}, would be the target, but {reason}. "
-                "Fill it, remove it, or give --target."
+                "Correct it, remove it, or give --target."
             )
         if reason:
             notes(f"{self.path}: the target is {self.headers[-1]!r}, the last column of numbers.")

@@ -60,7 +60,8 @@ def split_table(lines: Iterator[str], options: TableOptions) -> tuple[Layout, It
         if 2 * scores[separator] < max(scores.values()):
             break
         try:
-            layout = find_layout(candidates[separator], options)
+            # Between commas, an extra cell is more likely half of a number such as 1,5.
+            layout = find_layout(candidates[separator], options, may_name_rows=separator != ",")
         except TableError as error:
             failures.append(error)
         else:

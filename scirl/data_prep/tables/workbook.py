@@ -16,6 +16,8 @@ from scirl.data_prep.tables.options import MAX_COLUMNS, TableError, TableOptions
 MAX_SHARED_BYTES = 32 << 20
 """Of the parts that are not sheets, which openpyxl loads whole."""
 
+_ROWS_OF_A_SHEET = 1 << 20
+
 
 @contextlib.contextmanager
 def open_workbook(path: Path, options: TableOptions) -> Iterator[tuple[Layout, Iterator[Row]]]:
@@ -73,6 +75,10 @@ def _rows(sheet: Any, start: int) -> Iterator[Row]:
     cells = 0
     with _damage_reported():
         for line, values in enumerate(sheet.iter_rows(min_row=start, values_only=True), start):
+            if line > _ROWS_OF_A_SHEET:
+                raise TableError(f"a sheet may have {_ROWS_OF_A_SHEET:,} rows. Save it as CSV.")
+            if not values:
+                continue
             cells += len(values)
             check_size(line, -(-cells // line) if len(values) <= MAX_COLUMNS else len(values))
             yield line, [_as_text(value) for value in values]
