@@ -12,6 +12,7 @@ import contextlib
 import ctypes
 import os
 import pickle
+import pkgutil
 import queue
 import resource
 import select
@@ -39,7 +40,7 @@ _MAX_DEFAULT_SIZE = 4
 _START_SECONDS = 120
 _POLL_SECONDS = 1
 _OUTPUT_BYTES = 2000
-_REMEMBERED_KEYS = 16
+_REMEMBERED_KEYS = 64
 _PR_SET_PDEATHSIG = 1
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _BOOT = "import sys; sys.path[:] = sys.argv[4:]; from scirl.workers import _serve; _serve(*map(int, sys.argv[1:4]))"
@@ -104,7 +105,7 @@ class WorkerPool:
 
     async def run(
         self,
-        function: Callable[..., Result],
+        function: Callable[..., Result] | str,
         *arguments: Any,
         cpu_seconds: float,
         wall_seconds: float | None = None,
@@ -129,7 +130,7 @@ class WorkerPool:
 
     def call(
         self,
-        function: Callable[..., Result],
+        function: Callable[..., Result] | str,
         *arguments: Any,
         cpu_seconds: float,
         wall_seconds: float | None = None,
@@ -137,6 +138,7 @@ class WorkerPool:
     ) -> Result:
         """`function` must be importable, and its arguments and result picklable.
 
+        Named as "package.module:function", it is imported by the worker alone.
         The deadline is in CPU time, which a loaded machine does not use up; importing the function is not counted.
         Calls with the same `key` prefer the same worker, so that they find what it has cached.
         Raises `CallError` for a crash or hang, any `ScirlError` that the function raises, and `ServiceError` for a
@@ -160,7 +162,7 @@ class WorkerPool:
             slot.close()
 
     def _submit(
-        self, function: Callable[..., Any], arguments: tuple, cpu: float, wall: float | None, key: Hashable
+        self, function: Callable[..., Any] | str, arguments: tuple, cpu: float, wall: float | None, key: Hashable
     ) -> Future[Any]:
         if not cpu > 0:
             raise ValueError("cpu_seconds must be positive")
@@ -381,6 +383,7 @@ def _serve(descriptor: int, parent: int, memory_mb: int) -> None:
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
             function, arguments, cpu_seconds = pickle.loads(_receive(channel))
+            function = pkgutil.resolve_name(function) if isinstance(function, str) else function
             _send(channel, b"started")
             _send(channel, _outcome(function, arguments, cpu_seconds))
 

@@ -91,6 +91,19 @@ class Environment(ABC):
         """Score the whole text of an answer file, with no episode before it."""
         return await self.score(answer, seconds)
 
+    @property
+    def finished(self) -> bool:
+        """True once a tool has ended the episode, as a submission does."""
+        return False
+
+    async def respond(self, reply: str, seconds: float) -> str | None:
+        """The next user message after a turn that calls no tool. None makes that turn the final reply."""
+        return None
+
+    def default_limits(self) -> Mapping[str, Any]:
+        """Fields of `Limits` that this environment's protocol sets otherwise, where the caller gives no limits."""
+        return {}
+
     def holds_answer(self, reply: str) -> bool:
         """A turn with neither an answer nor a valid call is counted as void."""
         return bool(reply.strip())

@@ -49,7 +49,7 @@ async def run_episode(environment: Environment, policy: Policy, limits: Limits |
 
     A failure of the sandbox, the policy or the environment does not raise: it gives a lost episode with no reward.
     """
-    play = _Play(environment, policy, limits or Limits())
+    play = _Play(environment, policy, limits or Limits(**environment.default_limits()))
     try:
         stop_reason, final_reply = await play.converse()
         async with play.waiting_for("scoring", play.limits.call_seconds):
@@ -92,12 +92,19 @@ class _Play:
             self.messages.append(turn.as_message(self.counts.tool_calls))
             if turn.tool_calls:
                 await self._answer_calls(turn)
+                if self.environment.finished:
+                    return StopReason.ANSWERED, turn.text
             elif turn.finish_reason == "length":
                 self.counts.void_turns += 1
                 self.messages.append({"role": "user", "content": _CUT_OFF})
             else:
                 self.counts.void_turns += not self.environment.holds_answer(turn.text)
-                return StopReason.ANSWERED, turn.text
+                async with self.waiting_for("tools", self.limits.call_seconds):
+                    response = await self.environment.respond(turn.text, self.limits.call_seconds)
+                if response is None:
+                    return StopReason.ANSWERED, turn.text
+                content = as_observation(response, self.limits.output_characters)
+                self.messages.append({"role": "user", "content": content})
         return limit, None
 
     def _give_back(self, seconds: float) -> None:
@@ -126,6 +133,8 @@ class _Play:
                     output += f" {_CUT_OFF}"
             elif (valid_calls := valid_calls + 1) > self.limits.calls_per_turn:
                 output = f"Not run: a turn may make at most {self.limits.calls_per_turn} calls."
+            elif self.environment.finished:
+                output = "Not run: the episode is over."
             elif self._seconds_left() <= 0:
                 output = "Not run: the episode is out of time."
             else:

@@ -11,5 +11,13 @@ class SimulationError(ModelError):
     """A valid model could not be integrated."""
 
 
+class StepLimitError(SimulationError):
+    """The solver used up its steps, so another attempt would only cost as much again."""
+
+
+class ChatterError(StepLimitError):
+    """A rate switches endlessly. Each switch restarts the solver and its count of steps, so nothing bounds the cost."""
+
+
 class ExperimentError(ScirlError):
     """The experiment asks for something that the system does not allow."""

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from scirl.sbml.sedml import TimeCourse
+
 
 @dataclass(frozen=True)
 class Experiment:
@@ -25,3 +27,18 @@ class Trajectory:
     def columns(self, species: Sequence[str]) -> np.ndarray:
         position = {name: index for index, name in enumerate(self.species)}
         return self.values[:, [position[name] for name in species]]
+
+
+@dataclass(frozen=True, eq=False)
+class Observation:
+    experiment: Experiment
+    course: TimeCourse
+    trajectory: Trajectory
+
+
+@dataclass(frozen=True)
+class Fit:
+    """`errors` has each species that moves in the data or in the model: its squared error over that of no reactions."""
+
+    constants: Mapping[str, float]
+    errors: Mapping[str, float]

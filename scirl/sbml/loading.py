@@ -2,10 +2,12 @@
 
 import graphlib
 from collections.abc import Iterator
+from math import isnan
 from typing import Any
 
 import libsbml
 
+from scirl.reward_fns.reaction_sets import Reaction
 from scirl.sbml.errors import ModelError
 from scirl.sbml.safe_xml import as_utf8, local_name, parse_xml
 
@@ -31,7 +33,7 @@ def read_sbml(text: str) -> Document:
 
 
 def load_sbml(text: str) -> Document:
-    """Local parameters become global, functions and initial assignments are inlined, and a missing value is 0."""
+    """Local parameters are made global, functions and initial assignments inlined; a missing value is 0 and size 1."""
     document = read_sbml(text)
     model = document.getModel()
     _refuse_cycles(model)
@@ -39,6 +41,9 @@ def load_sbml(text: str) -> Document:
     for parameter in model.getListOfParameters():
         if not parameter.isSetValue():
             parameter.setValue(0.0)
+    for compartment in model.getListOfCompartments():
+        if not compartment.isSetSize() and compartment.getSpatialDimensionsAsDouble() != 0:
+            compartment.setSize(1.0)
     if model.getNumFunctionDefinitions():
         for element in _elements_with_math(model):
             math = element.getMath().deepCopy()
@@ -75,6 +80,17 @@ def participants(reaction: Any) -> list[Any]:
     return [*reaction.getListOfReactants(), *reaction.getListOfProducts()]
 
 
+def describe_reaction(model: Model, reaction: Any) -> Reaction:
+    modifiers = frozenset(modifier.getSpecies() for modifier in reaction.getListOfModifiers())
+    return Reaction(
+        _counts(model, reaction.getListOfReactants()), _counts(model, reaction.getListOfProducts()), modifiers
+    )
+
+
+def reactions_of(model: Model) -> list[Reaction]:
+    return [describe_reaction(model, reaction) for reaction in model.getListOfReactions()]
+
+
 def unused_id(wanted: str, taken: set[str]) -> str:
     """Adds the result to `taken`."""
     while wanted in taken:
@@ -89,6 +105,19 @@ def value_ids(model: Model) -> list[str]:
     references = [part for reaction in model.getListOfReactions() for part in participants(reaction)]
     elements = [*(element for listed in lists for element in listed), *model.getListOfReactions(), *references]
     return [element.getId() for element in elements if element.isSetId()]
+
+
+def _counts(model: Model, references: Any) -> dict[str, float]:
+    counts: dict[str, float] = {}
+    for reference in references:
+        count = reference.getStoichiometry()
+        if reference.isSetStoichiometryMath():
+            libsbml.SBMLTransforms.clearComponentValues(model)
+            count = libsbml.SBMLTransforms.evaluateASTNode(reference.getStoichiometryMath().getMath(), model)
+            libsbml.SBMLTransforms.clearComponentValues(model)
+        name = reference.getSpecies()
+        counts[name] = counts.get(name, 0.0) + (1.0 if isnan(count) else count)
+    return counts
 
 
 def _elements_with_math(model: Model) -> Iterator[Any]:

@@ -2,7 +2,8 @@
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 from xml.etree.ElementTree import Element
 
 import numpy as np
@@ -11,9 +12,11 @@ from scirl.sbml.errors import ModelError
 from scirl.sbml.safe_xml import local_name, parse_xml
 
 MAX_STEPS = 100_000
+COARSE_STEPS = 100
 
-Setting = tuple[str, float | int | bool]
+Setting = tuple[str, float | int | bool | str]
 
+_LOOSEST_TOLERANCES = {"relative_tolerance": 1e-6, "absolute_tolerance": 1e-12}
 _CVODE = (19, 433, 496, 694)
 _INTEGRATORS = {
     **dict.fromkeys(_CVODE, ("cvode", ())),
@@ -61,6 +64,17 @@ class TimeCourse:
     @property
     def times(self) -> np.ndarray:
         return np.linspace(self.start, self.end, self.steps + 1)
+
+    def with_settings(self, **settings: float | int | bool | str) -> Self:
+        return replace(self, settings=tuple((dict(self.settings) | settings).items()))
+
+    def coarse(self, duration: float | None = None) -> "TimeCourse":
+        """`COARSE_STEPS` steps from the initial time, by CVODE with a sparse solver, which suits large models."""
+        end = self.end if duration is None else self.initial + duration
+        given = dict(self.settings)
+        tolerances = {name: min(float(given.get(name, most)), most) for name, most in _LOOSEST_TOLERANCES.items()}
+        course = TimeCourse(self.initial, end, COARSE_STEPS, self.initial)
+        return course.with_settings(**tolerances, jacobian="sparse_difference_quotient", linear_solver="klu")
 
 
 def read_time_course(sedml: str) -> TimeCourse:

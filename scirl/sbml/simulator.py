@@ -9,19 +9,22 @@ import libsbml
 import numpy as np
 import roadrunner
 
-from scirl.sbml.errors import ExperimentError, ModelError, SimulationError
+from scirl.sbml.errors import ChatterError, ExperimentError, ModelError, SimulationError, StepLimitError
 from scirl.sbml.experiment import Experiment, Trajectory
-from scirl.sbml.loading import load_sbml, participants, rate_law, unused_id, value_ids, write_sbml
+from scirl.sbml.loading import load_sbml, participants, rate_law, reactions_of, unused_id, value_ids, write_sbml
 from scirl.sbml.sedml import TimeCourse
 
 MAX_VALUES = 20_000_000
 """Rows times species of one run."""
 
-_CACHED_MODELS = 16
+_CACHED_MODELS = 64
+# The published figures' solver. The sparse one keeps exact zeros where this leaves rounding errors, which moves STE.
+_DENSE: dict[str, Any] = {"jacobian": "difference_quotient", "linear_solver": "dense"}
+_OUT_OF_STEPS = "the solver ran out of steps: the model blows up or oscillates too fast"
 _FAILURES = {
-    "CV_TOO_MUCH_WORK": "the solver ran out of steps: the model blows up, chatters or oscillates too fast",
     "CV_CONV_FAILURE": "the solver did not converge: a rate may be undefined, or a concentration blows up",
     "CV_ERR_FAILURE": "the solver could not reach its accuracy: a rate may jump, or a concentration blows up",
+    "cascaded events": "events trigger each other without end",
     "CV_TOO_MUCH_ACC": "the solver could not reach its accuracy: a concentration may blow up",
 }
 
@@ -45,7 +48,8 @@ class Simulator:
         model = document.getModel()
         self.species = tuple(species.getId() for species in model.getListOfSpecies())
         self.reactions = tuple(reaction.getId() for reaction in model.getListOfReactions())
-        self._ruled = {rule.getVariable() for rule in model.getListOfRules()}
+        self.network = reactions_of(model)
+        self._ruled = {rule.getVariable() for rule in model.getListOfRules() if rule.isAssignment()}
         self._switches: dict[str, list[str]] = {name: [] for name in self.species}
         taken = set(value_ids(model))
         for reaction in model.getListOfReactions():
@@ -60,6 +64,9 @@ class Simulator:
             raise ModelError(f"it cannot be compiled ({_gist(error)})") from None
         self._model: Any = self._runner.model
         self._changed: dict[str, float] = {}
+        self._integrator: tuple | None = None
+        self.solver_steps = 0
+        """Over all runs: a measure of work that does not depend on the machine."""
 
     def run(
         self, course: TimeCourse, experiment: Experiment | None = None, parameters: Mapping[str, float] | None = None
@@ -73,20 +80,55 @@ class Simulator:
                 raise ExperimentError(f"there is no species {name:.60}")
         try:
             return self._integrate(course, experiment, parameters or {})
-        except SimulationError:
-            if not experiment.knockouts:
+        except SimulationError as error:
+            if not experiment.knockouts or isinstance(error, StepLimitError):
                 raise
         # A switch multiplies a rate by 0, which does not silence one that divides by the missing species.
         reduced = compiled(_without_reactions_of(self._sbml, experiment.knockouts))
         return reduced._integrate(course, experiment, parameters or {})
 
-    def rates(self, states: Sequence[Mapping[str, float]], parameters: Mapping[str, float] | None = None) -> np.ndarray:
-        """Amounts per time: a row for each state, which sets some concentrations, and a column for each reaction."""
+    def run_persistently(
+        self, course: TimeCourse, experiment: Experiment | None = None, parameters: Mapping[str, float] | None = None
+    ) -> Trajectory:
+        """Whether CVODE converges can depend on its settings, so a failure is tried again with others."""
+        dense = course.with_settings(**_DENSE)
+        for attempt in (course, dense):
+            try:
+                return self.run(attempt, experiment, parameters)
+            except StepLimitError:
+                raise
+            except SimulationError:
+                continue
+        return self.run(dense.with_settings(relative_tolerance=1e-10, absolute_tolerance=1e-16), experiment, parameters)
+
+    def rates(
+        self, experiment: Experiment, states: np.ndarray | None = None, parameters: Mapping[str, float] | None = None
+    ) -> np.ndarray:
+        """Amounts per time, a column for each reaction: at the experiment's start, or in each row of a trajectory."""
+        self._prepare(experiment, parameters or {})
+        if states is None:
+            return np.array([self._model.getReactionRates()])
+        floating = {name: index for index, name in enumerate(self._model.getFloatingSpeciesIds())}
+        columns = [index for index, name in enumerate(self.species) if name in floating and name not in self._ruled]
+        indices = np.array([floating[self.species[column]] for column in columns], dtype=np.int32)
         rates = np.empty((len(states), len(self.reactions)))
-        for row, state in zip(rates, states, strict=True):
-            self._prepare(Experiment(state), parameters or {})
+        for row, state in zip(rates, np.ascontiguousarray(states[:, columns]), strict=True):
+            if columns:
+                self._model.setFloatingSpeciesConcentrations(indices, state)
             row[:] = self._model.getReactionRates()
         return rates
+
+    def _use_integrator(self, course: TimeCourse) -> None:
+        if self._integrator == (course.integrator, course.settings):
+            return
+        self._integrator = None
+        if self._runner.integrator.getName() != course.integrator:
+            self._runner.setIntegrator(course.integrator)
+        self._runner.integrator.resetSettings()
+        if course.integrator == "cvode":
+            for name, value in (_DENSE | dict(course.settings)).items():
+                self._runner.integrator.setValue(name, value)
+        self._integrator = (course.integrator, course.settings)
 
     def _prepare(self, experiment: Experiment, parameters: Mapping[str, float]) -> None:
         model = self._model
@@ -106,17 +148,20 @@ class Simulator:
         runner = self._runner
         try:
             self._prepare(experiment, parameters)
-            if runner.integrator.getName() != course.integrator:
-                runner.setIntegrator(course.integrator)
-            runner.integrator.resetSettings()
-            for name, value in course.settings:
-                runner.integrator.setValue(name, value)
+            self._use_integrator(course)
             if course.initial < course.start:
                 runner.simulate(course.initial, course.start, min(course.steps, 100) + 1)
             table = np.array(runner.simulate(course.start, course.end, course.steps + 1))
         except RuntimeError as error:
+            if "CV_TOO_MUCH_WORK" in str(error):
+                raise StepLimitError(_OUT_OF_STEPS) from None
             known = (text for code, text in _FAILURES.items() if code in str(error))
             raise SimulationError(next(known, f"the solver failed ({_gist(error)})")) from None
+        finally:
+            work = runner.integrator.getStatistics() if course.integrator == "cvode" else {}
+            self.solver_steps += work.get("num_steps", 0)
+            if work.get("num_reinits", 0) > dict(course.settings).get("maximum_num_steps", np.inf):
+                raise ChatterError("a rate switches back and forth without end")
         if len(table) != course.steps + 1:
             raise SimulationError("the solver stopped early")
         finite = np.isfinite(table[:, 1:]).all(axis=0)

@@ -1,0 +1,35 @@
+"""The `reactions` environment: what its two protocols share."""
+
+import importlib
+
+from scirl.agent import Environment, Sandbox, Score, Task
+from scirl.envs.reactions.analysis import Analysis
+from scirl.envs.reactions.laboratory import laboratory_for
+from scirl.envs.reactions.options import ReactionOptions
+from scirl.envs.reactions.problem import ReactionProblem
+from scirl.envs.reactions.scoring import Scorer
+
+
+class ReactionEnvironment(Environment):
+    """`create` gives the subclass for the protocol."""
+
+    Options = ReactionOptions
+
+    def __init__(self, task: Task, sandbox: Sandbox, options: ReactionOptions) -> None:
+        super().__init__(task, sandbox)
+        self._options = options
+        self._lab = laboratory_for(ReactionProblem.from_task(task))
+        self._scorer = Scorer(self._lab, options)
+        self._analysis = Analysis(sandbox, self._lab, options.protocol)
+        self._answer: str | None = None
+
+    @classmethod
+    def create(cls, task: Task, sandbox: Sandbox, options: ReactionOptions) -> Environment:
+        return importlib.import_module(f"{__package__}.{options.protocol}").PROTOCOL(task, sandbox, options)
+
+    @property
+    def finished(self) -> bool:
+        return self._answer is not None
+
+    async def score_answer(self, answer: str, seconds: float) -> Score:
+        return await self._scorer.score(answer)

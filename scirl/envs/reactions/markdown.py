@@ -1,0 +1,55 @@
+"""Finds the code blocks of a reply, and the heading that each stands under."""
+
+import re
+from dataclasses import dataclass
+
+_HEADING = re.compile(r"(#{1,6})\s*(.*)")
+_ACTIONS = ("experiment", "code", "submit")
+_ACTION = re.compile(rf"[\W\d]*({'|'.join(_ACTIONS)})\b")
+_JSON_COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*"?)|//.*')
+
+
+@dataclass(frozen=True)
+class Block:
+    section: str
+    """The last heading of level 1 or 2, in lower case."""
+    heading: str
+    language: str
+    text: str
+
+
+def fenced_blocks(reply: str) -> list[Block]:
+    """A `#` inside a block is a comment, not a heading. The last block may be left open."""
+    blocks: list[Block] = []
+    section = heading = ""
+    lines = iter(reply.split("\n"))
+    for line in lines:
+        stripped = line.strip()
+        if stripped.startswith("```"):
+            indent, body = line[: len(line) - len(line.lstrip())], []
+            for inner in lines:
+                closes = inner.rstrip().endswith("```")
+                body.append((inner.rstrip().rstrip("`") if closes else inner.rstrip("\r")).removeprefix(indent))
+                if closes:
+                    break
+            blocks.append(Block(section, heading, stripped.strip("`").strip().lower(), "\n".join(body)))
+        elif found := _HEADING.fullmatch(stripped):
+            heading = found[2].lower()
+            section = heading if len(found[1]) <= 2 else section
+    return blocks
+
+
+def actions_in(reply: str) -> dict[str, str]:
+    """The first block under each of Experiment, Code and Submit. Drafts among the thoughts do not count."""
+    blocks = fenced_blocks(reply)
+    actions: dict[str, str] = {}
+    for block in [block for block in blocks if "action" in block.section] or blocks:
+        if found := _ACTION.match(block.heading):
+            expected = ("json", "jsonc", "") if found[1] == "experiment" else ("python", "python3", "py", "")
+            if block.language in expected:
+                actions.setdefault(found[1], block.text)
+    return actions
+
+
+def without_comments(json_text: str) -> str:
+    return _JSON_COMMENT.sub(lambda found: found[1] or "", json_text)

@@ -1,0 +1,1 @@
+"""Programs that are sent to the sandbox as text."""

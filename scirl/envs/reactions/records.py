@@ -1,0 +1,42 @@
+"""What the workers send back. Plain data, so that the episode's process loads no simulator."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from scirl.reward_fns.reaction_sets import Reaction
+from scirl.sbml.experiment import Experiment, Trajectory
+from scirl.sbml.sedml import TimeCourse
+
+Run = tuple[TimeCourse, Experiment]
+
+
+@dataclass(frozen=True, eq=False)
+class Runs:
+    """`values` has the axes run, time and species, in the partial model's order."""
+
+    plan: Sequence[Run]
+    values: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class HiddenTest:
+    """`nothing` is what the partial model does in the `truth`'s runs. `probes` are the states behind `flows`."""
+
+    truth: Runs
+    nothing: np.ndarray
+    sizes: np.ndarray
+    probes: Sequence[Experiment]
+    flows: Mapping[Hashable, float]
+
+
+@dataclass(frozen=True, eq=False)
+class Submitted:
+    """A model as it was written, on the task's full grid: what the published metrics compare."""
+
+    reactions: Sequence[Reaction]
+    trajectory: Trajectory | None
+    solver_steps: int = 0
+    error: str | None = None
+    """Why there is no trajectory."""

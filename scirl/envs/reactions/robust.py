@@ -1,0 +1,174 @@
+"""The `robust` protocol: four tools, and compact observations."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from scirl.agent import Message, Policy, Sandbox, Score, Task, Tool
+from scirl.envs.reactions import prompts, tables
+from scirl.envs.reactions.baseline import ToolBaseline
+from scirl.envs.reactions.environment import ReactionEnvironment
+from scirl.envs.reactions.experiments import checked_experiment, checked_names, checked_number
+from scirl.envs.reactions.markdown import fenced_blocks
+from scirl.envs.reactions.options import ReactionOptions
+from scirl.sbml.errors import ExperimentError, ModelError, SimulationError
+from scirl.sbml.experiment import Fit, Observation
+from scirl.sbml.reaction_text import has_arrow, is_xml
+
+_SHORTEST_SHARE = 1e-6
+_IGNORED_PARTS = re.compile(r"<(\w+:)?(event|rateRule|algebraicRule|assignmentRule)\b")
+
+
+class RobustEnvironment(ReactionEnvironment):
+    def __init__(self, task: Task, sandbox: Sandbox, options: ReactionOptions) -> None:
+        super().__init__(task, sandbox, options)
+        self._data: list[Observation] = []
+        self._fits: dict[str, tuple[int, Fit]] = {}
+        """For each hypothesis: how many experiments it was last fitted to, and the fit."""
+
+    def opening_messages(self) -> list[Message]:
+        return prompts.robust_opening(self._lab, self._options)
+
+    def tools(self) -> list[Tool]:
+        names = {"type": "array", "items": {"type": "string"}}
+        experiment: dict[str, Mapping[str, Any]] = {
+            "initial": {"type": "object", "description": prompts.INITIAL},
+            "knockout": names | {"description": prompts.KNOCKOUT},
+            "duration": {"type": "number", "description": prompts.DURATION},
+            "show": names | {"description": prompts.SHOW},
+        }
+        return [
+            Tool("run_experiment", prompts.EXPERIMENT, experiment, self._experiment, optional=list(experiment)),
+            Tool("python", prompts.PYTHON, _text("code", prompts.CODE), self._python),
+            Tool("test_hypothesis", prompts.TEST, _text("reactions", prompts.REACTIONS), self._test),
+            Tool("submit", prompts.SUBMIT, _text("model", prompts.MODEL), self._submit),
+        ]
+
+    def holds_answer(self, reply: str) -> bool:
+        return _model_in_reply(reply) is not None
+
+    def baseline(self, seed: int, turns: int) -> Policy:
+        return ToolBaseline(self._lab.species, self._lab.course, self._options.experiments, seed, turns)
+
+    async def score(self, final_reply: str | None, seconds: float) -> Score:
+        """Without a submission: a model in the last reply's code block, or else the best hypothesis tested."""
+        answer, why_none = self._answer, "nothing was submitted, and no hypothesis was tested successfully"
+        if answer is None and (written := _model_in_reply(final_reply or "")):
+            try:
+                answer = await self._completed(written)
+            except ModelError as error:
+                why_none = str(error)
+        if answer is None and self._fits:
+            best = min(self._fits, key=lambda text: (-self._fits[text][0], tables.mean_error(self._fits[text][1])))
+            answer = _with_constants(best, self._fits[best][1])
+        return await self._scorer.score(answer, why_none)
+
+    async def _experiment(self, arguments: Mapping[str, Any], seconds: float) -> str:
+        species, budget = self._lab.species, self._options.experiments
+        if len(self._data) >= budget:
+            return f"Refused: all {budget} experiments are used."
+        if unknown := arguments.keys() - {"initial", "knockout", "duration", "show"}:
+            return (
+                f"Refused: there is no argument {min(unknown)!r:.60}. There are initial, knockout, duration and show."
+            )
+        try:
+            experiment = checked_experiment(species, arguments.get("initial", {}), arguments.get("knockout", ()))
+            shown = checked_names(species, arguments.get("show", ()))
+            if len(shown) > tables.MAX_SHOWN:
+                raise ExperimentError(f"show takes up to {tables.MAX_SHOWN} species; the python tool has them all")
+            observation = self._measured(await self._lab.observe(experiment, self._duration(arguments)))
+        except ExperimentError as error:
+            return f"Refused: {error}."
+        except SimulationError as error:
+            return f"Failed, and not counted: {error}."
+        self._data.append(observation)
+        summary = tables.summary(observation.trajectory, shown, self._options.noise)
+        return f"Experiment {len(self._data)} of {budget}\n{summary}"
+
+    def _duration(self, arguments: Mapping[str, Any]) -> float | None:
+        if "duration" not in arguments:
+            return None
+        longest = self._lab.course.end - self._lab.course.initial
+        duration = checked_number(arguments["duration"], "duration")
+        if not _SHORTEST_SHARE * longest <= duration <= longest * (1 + 1e-5):  # the prompt rounds it
+            raise ExperimentError(f"duration must be from {_SHORTEST_SHARE * longest:.3g} to {longest:g}")
+        return duration
+
+    def _measured(self, observation: Observation) -> Observation:
+        """The rollouts of a group get the same noise, so that luck does not rank them."""
+        if not self._options.noise:
+            return observation
+        random = np.random.default_rng([int.from_bytes(self._lab.digest), self._options.seed, len(self._data)])
+        exact = observation.trajectory
+        factors = np.maximum(random.normal(1, self._options.noise, exact.values.shape), 0)
+        return replace(observation, trajectory=replace(exact, values=exact.values * factors))
+
+    async def _python(self, arguments: Mapping[str, Any], seconds: float) -> str:
+        data = {str(number): one.trajectory for number, one in enumerate(self._data, 1)}
+        conditions = [{"initial": one.experiment.initial, "knockout": one.experiment.knockouts} for one in self._data]
+        outcome = await self._analysis.run(arguments["code"], data, seconds, conditions)
+        failure = outcome.failure and f"Error: {outcome.failure.lstrip()}"
+        return "\n".join(filter(None, [outcome.printed, failure])) or "The script printed nothing."
+
+    async def _test(self, arguments: Mapping[str, Any], seconds: float) -> str:
+        if not self._data:
+            return "Refused: run an experiment first."
+        model = _unfenced(arguments["reactions"])
+        try:
+            return tables.fit_report(await self._fit(model)) + _ignored(model)
+        except ModelError as error:
+            return f"Refused: {error}."
+
+    async def _submit(self, arguments: Mapping[str, Any], seconds: float) -> str:
+        try:
+            self._answer = await self._completed(_unfenced(arguments["model"]))
+        except ModelError as error:
+            return f"Refused: {error}."
+        return "Submitted." + _ignored(self._answer)
+
+    async def _fit(self, model: str) -> Fit:
+        if self._fits.get(model, (0,))[0] != len(self._data):
+            effort = self._options.fit_effort
+            seconds = self._lab.cpu_seconds * (1 + 2 * max(effort, 1))
+            fit = await self._lab.ask_answer("fit", model, self._data, effort, cpu_seconds=seconds)
+            self._fits[model] = (len(self._data), fit)
+        return self._fits[model][1]
+
+    async def _completed(self, model: str) -> str:
+        """A valid answer that stands alone: its free constants are fitted and written into it."""
+        if self._data and await self._lab.ask_answer("free_constants", model):
+            model = _with_constants(model, await self._fit(model))
+        await self._scorer.check(model)
+        return model
+
+
+PROTOCOL = RobustEnvironment
+
+
+def _text(name: str, description: str) -> dict[str, dict[str, str]]:
+    return {name: {"type": "string", "description": description}}
+
+
+def _with_constants(model: str, fit: Fit) -> str:
+    return "\n".join([model, *(f"{name} = {value!r}" for name, value in fit.constants.items())])
+
+
+def _unfenced(text: str) -> str:
+    blocks = fenced_blocks(text) if text.lstrip().startswith("```") else []
+    return (blocks[0].text if blocks else text).strip()
+
+
+def _model_in_reply(reply: str) -> str | None:
+    models = [block.text for block in fenced_blocks(reply) if is_xml(block.text) or has_arrow(block.text)]
+    return models[-1].strip() if models else None
+
+
+def _ignored(model: str) -> str:
+    return (
+        "\nOnly its reactions count: events, and rules for species, are ignored."
+        if _IGNORED_PARTS.search(model)
+        else ""
+    )
