@@ -1,0 +1,1 @@
+"""Reaction tasks: generated, imported from models, and kept apart from a benchmark."""
