@@ -180,6 +180,8 @@ def test_both_environments_import_to_one_file(folder):
     reactions = sorted(path.parent for path in (SHARED / "reactions").glob("*/truth.xml"))[0]
     (folder / "set").mkdir()
     (folder / "set" / "one").symlink_to(reactions)
+    (folder / "set" / "lists").mkdir()
+    (folder / "set" / "lists" / "small.tsv").write_text("id\none\n")
     data("import", "set", "spring.csv", "--out", "out.parquet")
     assert TaskFile(folder / "out.parquet").labels() == [(reactions.name, "reactions"), ("spring", "equations")]
 

@@ -74,7 +74,12 @@ def _read_folders(path: Path, target: str | None, options: TableOptions | None, 
 def _task_folders(path: Path) -> list[Path]:
     if is_task_folder(path) or is_reaction_folder(path):
         return [path]
-    return sorted(folder for folder in path.iterdir() if not folder.name.startswith((".", "__")) and _files_of(folder))
+    folders = sorted(
+        folder for folder in path.iterdir() if not folder.name.startswith((".", "__")) and _files_of(folder)
+    )
+    if any(map(is_reaction_folder, folders)):  # other tables beside these are lists and results, not misnamed tasks
+        return [folder for folder in folders if is_reaction_folder(folder) or _split_files(folder)]
+    return folders
 
 
 def _files_of(folder: Path) -> list[Path]:
@@ -83,5 +88,8 @@ def _files_of(folder: Path) -> list[Path]:
         return []
     if is_reaction_folder(folder):
         return [folder / name for name in FILE_NAMES]
-    splits = split_files(folder, "test") + split_files(folder, "train")
-    return splits or [file for file in table_files(folder) if file.suffix.lower() != ".txt"]
+    return _split_files(folder) or [file for file in table_files(folder) if file.suffix.lower() != ".txt"]
+
+
+def _split_files(folder: Path) -> list[Path]:
+    return split_files(folder, "test") + split_files(folder, "train")
