@@ -64,6 +64,7 @@ class CallCrashError(CallError):
 
 @dataclass
 class _Call:
+    function: Hashable
     request: bytes
     wall_seconds: float
     cpu_seconds: float
@@ -114,19 +115,23 @@ class WorkerPool:
     ) -> Result:
         """Like `call`. `on_progress` gets 0 whenever the queue has moved, and at the end the seconds spent in it."""
         future = self._submit(function, arguments, cpu_seconds, wall_seconds, key)
-        result, served, queued = asyncio.wrap_future(future), self._served, 0.0
+        loop, served, queued = asyncio.get_running_loop(), self._served, 0.0
+
+        def look() -> None:
+            nonlocal timer, served, queued
+            queued += 0 if future.running() or future.done() else _POLL_SECONDS
+            if on_progress and served != self._served:
+                served = self._served
+                on_progress(0)
+            timer = loop.call_later(_POLL_SECONDS, look)
+
+        timer = loop.call_later(_POLL_SECONDS, look)
         try:
-            while not (await asyncio.wait([result], timeout=_POLL_SECONDS))[0]:
-                if not future.running():
-                    queued += _POLL_SECONDS
-                if on_progress and served != self._served:
-                    served = self._served
-                    on_progress(0)
+            return await asyncio.wrap_future(future)
         finally:
-            result.cancel()
-        if on_progress:
-            on_progress(queued)
-        return result.result()
+            timer.cancel()
+            if on_progress and not future.cancelled():
+                on_progress(queued)
 
     def call(
         self,
@@ -166,7 +171,7 @@ class WorkerPool:
     ) -> Future[Any]:
         if not cpu > 0:
             raise ValueError("cpu_seconds must be positive")
-        call = _Call(pickle.dumps((function, arguments, cpu)), wall or 60 + 10 * cpu, cpu, key)
+        call = _Call(function, pickle.dumps((function, arguments, cpu)), wall or 60 + 10 * cpu, cpu, key)
         with self._lock:
             if self._idle:
                 slot = next((slot for slot in self._idle if key in slot.keys), self._idle[-1])
@@ -229,6 +234,8 @@ class _Slot:
             call.future.set_exception(failure)
         else:
             call.future.set_result(value)
+        if self.worker and self.worker.worn_out():
+            self._retire()
 
     def _answer(self, call: _Call) -> Any:
         while not self._closed:
@@ -243,8 +250,6 @@ class _Slot:
                 continue  # an earlier call may have damaged this worker, so only a fresh one can lay blame
             if call.key not in self.keys:
                 self.keys.append(call.key)
-            if worker.worn_out():
-                self._retire()
             if kind == "raised":
                 raise value
             return value
@@ -263,6 +268,7 @@ class _Worker:
         self.starved = False
         self._calls = 0
         self._first_size = 0
+        self._imported: set[Hashable] = set()
         self._output = b""
         self._socket, theirs = socket.socketpair()
         with theirs:
@@ -284,11 +290,13 @@ class _Worker:
 
     def exchange(self, call: _Call) -> tuple[str, Any]:
         self._calls += 1
-        self._output, started = b"", False
+        self._output, started = b"", call.function in self._imported
         try:
-            _send(self._socket, call.request)
-            self._reply(_START_SECONDS)
-            started = True
+            _send(self._socket, bytes([started]) + call.request)
+            if not started:
+                self._reply(_START_SECONDS)
+                started = True
+                self._imported.add(call.function)
             kind, value = pickle.loads(self._reply(call.wall_seconds))
         except TimeoutError:
             self.starved = not started or self._status.status() != psutil.STATUS_SLEEPING
@@ -382,9 +390,11 @@ def _serve(descriptor: int, parent: int, memory_mb: int) -> None:
     channel.setblocking(True)
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
-            function, arguments, cpu_seconds = pickle.loads(_receive(channel))
+            request = _receive(channel)
+            function, arguments, cpu_seconds = pickle.loads(request[1:])
             function = pkgutil.resolve_name(function) if isinstance(function, str) else function
-            _send(channel, b"started")
+            if not request[0]:  # a first call: a death before this point is the import's, not the arguments'
+                _send(channel, b"started")
             _send(channel, _outcome(function, arguments, cpu_seconds))
 
 

@@ -59,6 +59,8 @@ def species_sizes(values: np.ndarray) -> np.ndarray:
     """Each column's largest magnitude. One that is 0 or mere rounding error gets the others' median."""
     sizes = np.max(np.abs(values), axis=0)
     real = sizes > 1e-18 * np.max(sizes, initial=0)
+    if real.all():
+        return sizes
     return np.where(real, sizes, np.median(sizes[real]) if real.any() else 1.0)
 
 

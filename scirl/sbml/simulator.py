@@ -20,6 +20,7 @@ MAX_VALUES = 20_000_000
 _CACHED_MODELS = 64
 # The published figures' solver. The sparse one keeps exact zeros where this leaves rounding errors, which moves STE.
 _DENSE: dict[str, Any] = {"jacobian": "difference_quotient", "linear_solver": "dense"}
+_STRICT = {"relative_tolerance": 1e-10, "absolute_tolerance": 1e-16}
 _OUT_OF_STEPS = "the solver ran out of steps: the model blows up or oscillates too fast"
 _FAILURES = {
     "CV_CONV_FAILURE": "the solver did not converge: a rate may be undefined, or a concentration blows up",
@@ -91,15 +92,14 @@ class Simulator:
         self, course: TimeCourse, experiment: Experiment | None = None, parameters: Mapping[str, float] | None = None
     ) -> Trajectory:
         """Whether CVODE converges can depend on its settings, so a failure is tried again with others."""
-        dense = course.with_settings(**_DENSE)
-        for attempt in (course, dense):
+        for settings in ({}, _DENSE):
             try:
-                return self.run(attempt, experiment, parameters)
+                return self.run(course.with_settings(**settings) if settings else course, experiment, parameters)
             except StepLimitError:
                 raise
             except SimulationError:
                 continue
-        return self.run(dense.with_settings(relative_tolerance=1e-10, absolute_tolerance=1e-16), experiment, parameters)
+        return self.run(course.with_settings(**_DENSE, **_STRICT), experiment, parameters)
 
     def rates(
         self, experiment: Experiment, states: np.ndarray | None = None, parameters: Mapping[str, float] | None = None

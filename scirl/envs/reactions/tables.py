@@ -10,7 +10,7 @@ from scirl.sbml.experiment import Fit, Trajectory
 DEFAULT_SHOWN = 10
 MAX_SHOWN = 20
 
-_ROWS = (0, 1, 3, 10, 30, 60, 100)
+_ROWS = np.array([0, 1, 3, 10, 30, 60, 100])
 _SHOWN_ERRORS = 12
 _SHOWN_CONSTANTS = 40
 _PAPER_ROWS = 50
@@ -24,14 +24,15 @@ def summary(trajectory: Trajectory, chosen: Sequence[str], noise: float) -> str:
     """A line for each chosen species, or else for those that moved most. Early rows are closer, for fast changes."""
     values, names = trajectory.values, trajectory.species
     sizes = species_sizes(values)
-    movement = np.std(values, axis=0) / sizes
-    moving = [index for index in np.argsort(-movement, kind="stable") if movement[index] > max(STILL_SHARE / 10, noise)]
+    movement = (np.std(values, axis=0) / sizes).tolist()
+    moving = [index for index, share in enumerate(movement) if share > max(STILL_SHARE / 10, 1.5 * noise)]
+    moving.sort(key=movement.__getitem__, reverse=True)
     shown = [names.index(name) for name in chosen] or sorted(moving[:DEFAULT_SHOWN])
-    rows = values[list(_ROWS)]
-    rows = np.where(np.abs(rows) < 1e-9 * sizes, 0.0, rows)  # the solver's rounding error
-    lines = [f"t: {' '.join(short(time) for time in trajectory.times[list(_ROWS)])}"]
+    rows = values[_ROWS]
+    rows[np.abs(rows) < 1e-9 * sizes] = 0  # the solver's rounding error
+    lines = [f"t: {' '.join(map(short, trajectory.times[_ROWS].tolist()))}"]
     for index in shown:
-        digits = 3 + int(movement[index] < 0.01) + int(movement[index] < 0.001)  # or a small change would not show
+        digits = 3 + (movement[index] < 0.01) + (movement[index] < 0.001)  # or a small change would not show
         lines.append(f"{names[index]}: {' '.join(short(value, digits) for value in rows[:, index].tolist())}")
     if hidden := len(set(moving) - set(shown)):
         lines.append(f"{hidden} more moved.")

@@ -44,7 +44,7 @@ def step_limit(truth: str, course: TimeCourse) -> int:
 
 
 def observe(truth: str, course: TimeCourse, experiment: Experiment, duration: float | None) -> Observation:
-    coarse = course.coarse(duration).with_settings(maximum_num_steps=step_limit(truth, course))
+    coarse = _coarse(course, duration, step_limit(truth, course))
     return Observation(experiment, coarse, compiled(truth).run_persistently(coarse, experiment))
 
 
@@ -109,6 +109,11 @@ def perturbed_runs(truth: str, partial: str, course: TimeCourse, rounds: int, no
             values.append(compiled(truth).run_persistently(coarse, experiment).columns(list(species)))
             plan.append((coarse, experiment))
     return Runs(plan, np.array(values))
+
+
+@functools.lru_cache(maxsize=256)
+def _coarse(course: TimeCourse, duration: float | None, limit: int) -> TimeCourse:
+    return course.coarse(duration).with_settings(maximum_num_steps=limit)
 
 
 def _random(truth: str, purpose: str) -> np.random.Generator:
