@@ -3,6 +3,8 @@ defaults:
   - cpu
   - _self_
 
+environments:
+  equations: {brief: true}
 new_model:
   config:
     model_type: qwen3

@@ -3,6 +3,8 @@ defaults:
   - cpu
   - _self_
 
+environments:
+  equations: {brief: true}
 generated_tasks: {train: 64, held_out: 4}
 warm_start:
   transcripts: 48
@@ -13,13 +15,13 @@ limits:
 
 data:
   train_batch_size: 2
-  max_prompt_length: 512
+  max_prompt_length: 640
   max_response_length: 640
 actor_rollout_ref:
   model:
     path: HuggingFaceTB/SmolLM2-135M-Instruct
   actor:
-    ppo_max_token_len_per_gpu: 1152
+    ppo_max_token_len_per_gpu: 1280
     optim: {lr: 1.0e-5}
   rollout:
     n: 4

@@ -67,6 +67,30 @@ async def test_the_evaluator_shows_the_error_and_the_fitted_values(sandbox):
     assert params == "params: [-2, 0.5]"
 
 
+async def test_the_evaluator_shows_where_the_residual_lies(sandbox):
+    task = equation_task(lambda x, v: x + v**2)
+    (observation,) = observations(await play(sandbox, evaluate(returning("x + params[0]")), turns=1, task=task))
+    train = task.payload["train"]
+    residuals = train[:, 2] ** 2 - np.mean(train[:, 2] ** 2)
+    _, _, summary, _, first, second = observation.splitlines()
+    assert (
+        f"RMS {residuals.std():.3g}, largest {residuals.max():.3g} at x={train[residuals.argmax(), 1]:.3g}" in summary
+    )
+    assert (first[:6], second[:6]) == ("v from", "x from")
+    assert "".join(mean[0] for mean in first.split(": ")[1].split()) in ("+----+", "++---+", "+---++", "++--++")
+
+
+async def test_a_brief_environment_leaves_the_residuals_out_and_still_gives_the_rules(sandbox):
+    episode = await run_episode(
+        environment := make_environment(equation_task(), sandbox, {"brief": True}),
+        Scripted(evaluate(LINE)),
+        Limits(turns=1),
+    )
+    assert len(observations(episode)[0].splitlines()) == 2
+    assert "at most 30 written constants" in json.dumps([tool.schema for tool in environment.tools()])
+    assert "at most 30 written constants" in make_environment(equation_task(), None).opening_messages()[0]["content"]
+
+
 async def test_the_analyzer_gets_the_training_rows_with_the_target_first(sandbox):
     call = ToolCall("data_analyzer", {"code": "import sys\nprint(sys.stdin.read())"})
     episode = await play(sandbox, Turn(tool_calls=[call]), turns=1, output_characters=100_000)
@@ -106,7 +130,8 @@ async def test_the_true_form_earns_full_reward(sandbox, law, source):
         (returning("np.log(x) * params[0]"), "NaN or infinite on"),
         ("def equation(x, params):\n    return x", "TypeError"),
         ("def equation(x, v, params):\n    while True: pass", "past the limit of 1 s"),
-        ("def equation(x, v, params):\n    raise SystemExit(0)", "exited with status 0"),
+        ("def equation(x, v, params):\n    raise SystemExit(0)", "SystemExit (line 2) is not allowed"),
+        ('def equation(x, v, params):\n    """Two\n    lines."""\n    # and one\n    return y', "(line 5)"),
     ],
 )
 async def test_a_bad_equation_is_an_observation_and_earns_nothing(sandbox, source, error):

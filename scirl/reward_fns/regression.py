@@ -9,10 +9,11 @@ WORST_ERROR = 1e300
 """Stands for an infinite error, which JSON cannot hold."""
 
 FULL_REWARD_DIGITS = 6
-_TOLERANCES = (0.1, 0.01, 0.001)
-_PASSING_SHARE = 0.95
+TOLERANCES = (0.1, 0.01, 0.001)
+PASSING_SHARE = 0.95
 
-METRIC_NAMES = ("mse", "nmse", "mape", *(f"acc_{tolerance}" for tolerance in _TOLERANCES))
+ACCURACY_NAMES = tuple(f"acc_{tolerance}" for tolerance in TOLERANCES)
+METRIC_NAMES = ("mse", "nmse", "mape", *ACCURACY_NAMES)
 
 
 def nmse(targets: np.ndarray, predictions: np.ndarray) -> float:
@@ -37,13 +38,26 @@ def regression_metrics(targets: np.ndarray, predictions: np.ndarray) -> dict[str
             "nmse": nmse(targets, predictions),
             "mape": _bounded(np.mean(relative)),
         }
-    return metrics | {f"acc_{limit}": float(np.mean(relative < limit) >= _PASSING_SHARE) for limit in _TOLERANCES}
+    return metrics | {f"acc_{limit}": float(np.mean(relative < limit) >= PASSING_SHARE) for limit in TOLERANCES}
 
 
 def nmse_reward(errors: Sequence[float]) -> float:
     """The mean, over the held-out splits' NMSE values, of clip(-log10(NMSE) / 6, 0, 1)."""
-    digits = [-math.log10(error) if error > 0 else math.inf for error in map(_bounded, errors)]
-    return sum(min(max(0.0, value / FULL_REWARD_DIGITS), 1.0) for value in digits) / len(digits)
+    return sum(map(split_reward, errors)) / len(errors)
+
+
+def split_reward(error: float, floor: float = 0, digits: float = FULL_REWARD_DIGITS) -> float:
+    """0 at an NMSE of 1, rising with its logarithm to 1 at 10**-digits, or at `floor` if the data allow no better."""
+    return _share_of_digits(error, min(digits, -math.log10(floor)) if floor else digits)
+
+
+def mape_reward(mape: float) -> float:
+    """0 at 100%, and 1 at 0.1%."""
+    return _share_of_digits(mape, 3)
+
+
+def _share_of_digits(error: float, digits: float) -> float:
+    return min(max(0.0, -math.log10(_bounded(error)) / digits), 1.0) if error != 0 else 1.0
 
 
 def _bounded(error: float | np.floating) -> float:

@@ -57,6 +57,8 @@ def with_defaults(config: DictConfig) -> DictConfig:
     """A run's stored config lacks the keys that later releases added. Their defaults must keep the old behaviour."""
     defaults = cast(DictConfig, OmegaConf.load(RECIPE_FOLDER / "base.yaml"))
     del defaults["defaults"]
+    if "environments" not in config:  # from before there were options, when every prompt was brief
+        defaults.environments = {"equations": {"brief": True}}
     return cast(DictConfig, OmegaConf.merge(defaults, config))
 
 

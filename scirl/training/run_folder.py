@@ -27,7 +27,7 @@ _FREE_TO_CHANGE = re.compile(
     r"|.*\.(max_num_seqs|gpu_memory_utilization|num_workers|enable_gradient_checkpointing)"
 )
 _SHAPES_THE_WARM_START = re.compile(
-    r"seed|(generated_tasks|new_model|warm_start)\..*|data\.(train_files|val_files|apply_chat_template_kwargs.*)"
+    r"seed|protocol|(generated_tasks|new_model|warm_start)\..*|data\.(train_files|val_files|apply_chat_template_kwargs.*)"
     r"|actor_rollout_ref\.(model\.(path|custom_chat_template)|rollout\.multi_turn\.format)"
 )
 

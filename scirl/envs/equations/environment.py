@@ -1,8 +1,10 @@
 """The `equations` environment: two tools, and a reward on rows that the agent never saw."""
 
+import dataclasses
 import json
+import zlib
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -10,25 +12,53 @@ from scirl.agent import Environment, Message, Policy, Sandbox, Score, Task, Tool
 from scirl.envs.equations import fitting, prompts
 from scirl.envs.equations.baseline import TermSearch
 from scirl.envs.equations.fitting import EquationError, Fit
+from scirl.envs.equations.floors import held_out_floors
+from scirl.envs.equations.formula import checked_formula
+from scirl.envs.equations.options import EquationOptions
 from scirl.envs.equations.problem import SPLITS, EquationProblem
-from scirl.envs.equations.source import equation_in_argument, equation_in_reply
-from scirl.reward_fns.regression import METRIC_NAMES, nmse, nmse_reward, regression_metrics
+from scirl.envs.equations.programs.run_equation import DEPENDS_ON_OTHER_ROWS
+from scirl.envs.equations.residuals import describe_residuals
+from scirl.envs.equations.reward import robust_reward
+from scirl.envs.equations.source import equation_in_argument, equation_in_file, equation_in_reply
+from scirl.envs.equations.symbolic import symbolic_metrics
+from scirl.reward_fns.custom import custom_reward
+from scirl.reward_fns.regression import METRIC_NAMES, nmse, regression_metrics
+
+NO_METRICS: Mapping[str, float | None] = dict.fromkeys(
+    [*(f"{split}/{name}" for split in SPLITS for name in METRIC_NAMES), "size", "complexity", "symbolic_recovery"]
+)
+_ROWS_ASKED_AGAIN = 12
+_ONLY_ROUNDING = 1e-12
+"""Under this NMSE the residuals say nothing."""
 
 
 class EquationEnvironment(Environment):
-    def __init__(self, task: Task, sandbox: Sandbox) -> None:
+    """The `robust` protocol."""
+
+    Options: ClassVar[type[EquationOptions]] = EquationOptions
+
+    def __init__(self, task: Task, sandbox: Sandbox, options: EquationOptions | None = None) -> None:
         super().__init__(task, sandbox)
+        self._options = options or EquationOptions()
         self._problem = EquationProblem.from_task(task)
         self._train = self._problem.splits["train"]
         self._held_out = {split: rows for split, rows in self._problem.splits.items() if split != "train"}
         self._fits: dict[str, Fit] = {}
 
+    @classmethod
+    def create(cls, task: Task, sandbox: Sandbox, options: EquationOptions) -> Environment:
+        from scirl.envs.equations.paper import PaperEquationEnvironment
+
+        return (PaperEquationEnvironment if options.protocol == "paper" else cls)(task, sandbox, options)
+
     def opening_messages(self) -> list[Message]:
-        return prompts.opening_messages(self._problem)
+        return prompts.opening_messages(self._problem, self._options.brief)
 
     def tools(self) -> list[Tool]:
         code = {"type": "string", "description": prompts.ANALYZER_CODE}
-        equation = {"type": "string", "description": prompts.EVALUATOR_EQUATION}
+        # A brief prompt has no room for the rules, but the model must hear of them.
+        about = f"{prompts.EVALUATOR_EQUATION} {prompts.RULES}" if self._options.brief else prompts.EVALUATOR_EQUATION
+        equation = {"type": "string", "description": about}
         return [
             Tool("data_analyzer", prompts.ANALYZER, {"code": code}, self._analyze),
             Tool("equation_evaluator", prompts.EVALUATOR, {"equation": equation}, self._evaluate),
@@ -42,14 +72,25 @@ class EquationEnvironment(Environment):
 
     async def score(self, final_reply: str | None, seconds: float) -> Score:
         source = equation_in_reply(final_reply or "") or min(self._fits, key=self._training_error, default=None)
+        return await self._score(source, seconds)
+
+    async def score_answer(self, answer: str, seconds: float) -> Score:
+        return await self._score(equation_in_file(answer), seconds)
+
+    async def _score(self, source: str | None, seconds: float) -> Score:
         if source is None:
-            return Score(0.0, self._metrics({}), error="no equation was given, and none was evaluated successfully.")
+            return Score(0.0, self._failed(), error="no equation was given, and none was evaluated successfully.")
         try:
-            predictions = await self._predict_all(source, seconds)
+            score = await self._measure(source, seconds)
         except EquationError as error:
-            return Score(0.0, self._metrics({}), source, str(error))
-        reward = nmse_reward([nmse(rows[:, 0], predictions[split]) for split, rows in self._held_out.items()])
-        return Score(reward, self._metrics(predictions), source)
+            return Score(0.0, self._failed(), source, str(error))
+        if function := self._options.reward.function:
+            return dataclasses.replace(score, reward=custom_reward(function, score.reward, score.metrics, source))
+        return score
+
+    def _failed(self) -> dict[str, float | None]:
+        nothing = {split: np.full(len(rows), np.nan) for split, rows in self._problem.splits.items()}
+        return self._metrics(nothing) | {"symbolic_recovery": 0.0 if self._problem.law else None}
 
     async def _analyze(self, arguments: Mapping[str, Any], seconds: float) -> str:
         execution = await self.sandbox.run(arguments["code"], seconds=seconds, stdin=json.dumps(self._train.tolist()))
@@ -61,30 +102,69 @@ class EquationEnvironment(Environment):
     async def _evaluate(self, arguments: Mapping[str, Any], seconds: float) -> str:
         source = equation_in_argument(arguments["equation"])
         try:
-            params = (await self._fit(source, seconds)).params
+            fit = await self._fit(source, seconds)
         except EquationError as error:
             return f"Error: {error}"
-        shown = params[: max(np.flatnonzero(params != 1), default=-1) + 1]  # unused ones stay at 1
-        return f"NMSE: {self._training_error(source):.2e}\nparams: [{', '.join(f'{value:.3g}' for value in shown)}]"
+        error_left, brief = self._training_error(source), self._options.brief
+        shown = fit.params[: max(np.flatnonzero(fit.params != 1), default=-1) + 1]  # unused ones stay at 1
+        lines = [
+            f"NMSE: {error_left:.2e}",
+            f"params: [{', '.join(f'{value:.{3 if brief else 6}g}' for value in shown)}]",
+        ]
+        if not brief and error_left > _ONLY_ROUNDING:
+            lines.append(describe_residuals(self._problem.input_names, self._train, fit.predictions))
+        return "\n".join(lines)
 
     async def _fit(self, source: str, seconds: float) -> Fit:
         if source not in self._fits:
-            self._fits[source] = await fitting.fit(self.sandbox, source, self._train, seconds)
+            robust = self._options.protocol == "robust"
+            self._fits[source] = await fitting.fit(self.sandbox, source, self._train, seconds, robust)
         return self._fits[source]
 
     def _training_error(self, source: str) -> float:
         return nmse(self._train[:, 0], self._fits[source].predictions)
 
-    async def _predict_all(self, source: str, seconds: float) -> dict[str, np.ndarray]:
+    async def _measure(self, source: str, seconds: float) -> Score:
         fit = await self._fit(source, seconds)
-        inputs = np.concatenate([rows[:, 1:] for rows in self._held_out.values()])
-        predictions = await fitting.predict(self.sandbox, source, fit.params, inputs, seconds)
-        ends = np.cumsum([len(rows) for rows in self._held_out.values()])
-        return {"train": fit.predictions, **dict(zip(self._held_out, np.split(predictions, ends[:-1]), strict=True))}
+        rows = np.concatenate(list(self._held_out.values()))
+        # Seeded by the targets, which the answer cannot know.
+        random = np.random.default_rng(zlib.crc32(rows[:, 0].tobytes()))
+        order = random.permutation(len(rows))
+        traced = await fitting.run(self.sandbox, source, rows[order, 1:], seconds, trace=True, params=fit.params)
+        ends = np.cumsum([len(each) for each in self._held_out.values()])
+        predictions = dict(zip(self._held_out, np.split(traced.predictions[order.argsort()], ends[:-1]), strict=True))
+        await self._check_rows_stand_alone(source, fit.params, predictions, random, seconds)
+
+        metrics = self._metrics({"train": fit.predictions, **predictions}) | {"size": checked_formula(source).size}
+        metrics |= await symbolic_metrics(self._problem, traced, rows[order, 1:], metrics["test/nmse"])
+        return Score(robust_reward(metrics, held_out_floors(self._problem), self._options.reward), metrics, source)
+
+    async def _check_rows_stand_alone(
+        self,
+        source: str,
+        params: np.ndarray,
+        predictions: Mapping[str, np.ndarray],
+        random: np.random.Generator,
+        seconds: float,
+    ) -> None:
+        """Asks for a few rows again, in a call that has none of the others. No code can then use their neighbours."""
+        inputs, wanted, allowed = [], [], []
+        with np.errstate(all="ignore"):
+            for split, rows in self._held_out.items():
+                chosen = random.permutation(len(rows))[: min(_ROWS_ASKED_AGAIN, len(rows) // 2)]
+                inputs.append(rows[chosen, 1:])
+                wanted.append(values := predictions[split][chosen])
+                # Rounding may differ with the number of rows. What is far under the error changes no score.
+                typical_error = np.nan_to_num(np.median(np.abs(predictions[split] - rows[:, 0])), posinf=0)
+                allowed.append(1e-3 * typical_error + 1e-9 * np.abs(values) + 1e-13 * np.abs(self._train[:, 0]).max())
+            again = await fitting.predict(self.sandbox, source, params, np.concatenate(inputs), seconds)
+            before = np.concatenate(wanted)
+            if (np.isfinite(before) & ~(np.abs(again - before) <= np.concatenate(allowed))).any():
+                raise EquationError(DEPENDS_ON_OTHER_ROWS)
 
     def _metrics(self, predictions: Mapping[str, np.ndarray]) -> dict[str, float | None]:
-        metrics: dict[str, float | None] = {f"{split}/{name}": None for split in SPLITS for name in METRIC_NAMES}
+        metrics = dict(NO_METRICS)
         for split, rows in self._problem.splits.items():
-            values = regression_metrics(rows[:, 0], predictions.get(split, np.full(len(rows), np.nan)))
+            values = regression_metrics(rows[:, 0], predictions[split])
             metrics |= {f"{split}/{name}": value for name, value in values.items()}
         return metrics

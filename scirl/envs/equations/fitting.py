@@ -1,5 +1,8 @@
-"""Fits and predicts in the sandbox. Only numbers come back, and held-out targets never go in."""
+"""Fits and predicts in the sandbox. Only numbers and an expression come back, and held-out targets never go in."""
 
+import json
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,24 +10,31 @@ import numpy as np
 
 from scirl.agent import Execution, Sandbox
 from scirl.agent.task import array_to_bytes
-from scirl.envs.equations.programs import run_equation
-from scirl.envs.equations.programs.run_equation import PARAMETER_COUNT
+from scirl.envs.equations import programs
+from scirl.envs.equations.formula import EquationError, Formula, checked_formula
+from scirl.envs.equations.programs.model import PARAMETER_COUNT
 
-_PROGRAM = Path(run_equation.__file__).read_text(encoding="utf-8")
+__all__ = ["EquationError", "Fit", "describe_failure", "fit", "predict", "run"]
 
-
-class EquationError(Exception):
-    """The equation is at fault. The message is for the model."""
+_PACKAGE = {f"programs/{path.name}": path.read_bytes() for path in sorted(Path(programs.__file__).parent.glob("*.py"))}
+_START = """\
+import sys
+sys.path.insert(0, ".")
+sys.dont_write_bytecode = True
+from programs.run_equation import main
+main(robust={robust}, trace={trace})"""
 
 
 @dataclass(frozen=True, eq=False)
 class Fit:
     params: np.ndarray
     predictions: np.ndarray
+    expressions: Sequence[str] = ()
+    """Where asked for and possible: the equation over x0, x1, ..., and the same without its negligible terms."""
 
 
-async def fit(sandbox: Sandbox, source: str, rows: np.ndarray, seconds: float) -> Fit:
-    result = await _run(sandbox, source, rows[:, 1:], seconds, targets=rows[:, 0])
+async def fit(sandbox: Sandbox, source: str, rows: np.ndarray, seconds: float, robust: bool = True) -> Fit:
+    result = await run(sandbox, source, rows[:, 1:], seconds, robust, targets=rows[:, 0])
     if bad_rows := np.count_nonzero(~np.isfinite(result.predictions)):
         raise EquationError(f"the equation is NaN or infinite on {bad_rows} of {len(rows)} rows.")
     return result
@@ -32,7 +42,7 @@ async def fit(sandbox: Sandbox, source: str, rows: np.ndarray, seconds: float) -
 
 async def predict(sandbox: Sandbox, source: str, params: np.ndarray, inputs: np.ndarray, seconds: float) -> np.ndarray:
     """A call of its own, so that nothing but `params` passes from the fit."""
-    return (await _run(sandbox, source, inputs, seconds, params=params)).predictions
+    return (await run(sandbox, source, inputs, seconds, params=params)).predictions
 
 
 def describe_failure(execution: Execution, seconds: float) -> str:
@@ -41,14 +51,38 @@ def describe_failure(execution: Execution, seconds: float) -> str:
     return execution.stderr.strip()[-1000:] or f"the code exited with status {execution.exit_code}."
 
 
-async def _run(sandbox: Sandbox, source: str, inputs: np.ndarray, seconds: float, **arrays: np.ndarray) -> Fit:
-    files = {f"{name}.npy": array_to_bytes(array) for name, array in {"inputs": inputs, **arrays}.items()}
-    files["equation.py"] = source.encode(errors="replace")
-    execution = await sandbox.run(_PROGRAM, seconds=seconds, files=files, fetch=["result.bin"])
+async def run(
+    sandbox: Sandbox,
+    source: str,
+    inputs: np.ndarray,
+    seconds: float,
+    robust: bool = True,
+    trace: bool = False,
+    **arrays: np.ndarray,
+) -> Fit:
+    """Fits if `arrays` has `targets`, and otherwise predicts from its `params`."""
+    formula = checked_formula(source) if robust else Formula(source)
+    files = _PACKAGE | {f"{name}.npy": array_to_bytes(array) for name, array in {"inputs": inputs, **arrays}.items()}
+    files["equation.py"] = formula.source.encode(errors="replace")
+    code, fetch = _START.format(robust=robust, trace=trace), ["result.bin", "expressions.json"][: 1 + trace]
+    execution = await sandbox.run(code, seconds=seconds, files=files, fetch=fetch)
     result = execution.files.get("result.bin", b"")
     if execution.exit_code != 0 or len(result) != 8 * (PARAMETER_COUNT + len(inputs)):
-        raise EquationError(describe_failure(execution, seconds))
+        failure = describe_failure(execution, seconds)
+        raise EquationError(
+            re.sub(r"(?<=\(line )\d{1,6}(?=\)$)", lambda line: str(formula.lines.get(int(line[0]), line[0])), failure)
+        )
     params, predictions = np.split(np.frombuffer(result, "<f8"), [PARAMETER_COUNT])
     if not np.isfinite(params).all():
         raise EquationError("the fit gave parameters that are not finite.")
-    return Fit(params, predictions)
+    return Fit(params, predictions, _expressions(execution.files.get("expressions.json", b"")))
+
+
+def _expressions(data: bytes) -> Sequence[str]:
+    try:
+        match json.loads(data):
+            case [str() as whole, str() as pruned]:
+                return whole, pruned
+    except (ValueError, RecursionError):
+        pass
+    return ()

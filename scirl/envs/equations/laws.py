@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import itertools
 import keyword
 import math
 import operator
@@ -53,6 +54,7 @@ _SHORTHANDS = {
 }
 _MODULE = re.compile(r"\b(?:np|numpy|math|sp|sympy)\.(?=[A-Za-z])")
 _SUFFIXED_NUMBER = re.compile(r"(?<![\w.])(\d+\.\d+(?:e[+-]?\d+)?)_[A-Za-z]\w*")
+_DECIMAL = re.compile(r"(?<![\w.])(?:\d+\.\d*(?:e[+-]?\d+)?|\d+e[+-]?\d+)")
 _KEYWORD = re.compile(rf"\b({'|'.join(keyword.kwlist)})\b")
 
 
@@ -76,6 +78,16 @@ def parse_law(text: str, names: Sequence[str]) -> Any:
     """A sympy expression. `P(t)` reads as `P`, and a name that is not an input stays a symbol."""
     reader = _Symbols()
     return _read(reader, law_tree(text), text, {name: reader.unknown(name) for name in names})
+
+
+def true_form(law: str, names: Sequence[str]) -> str:
+    """The answer that a law becomes when each constant with a point or an exponent is left to be fitted.
+
+    The law must be written as numpy code.
+    """
+    numbers = itertools.count()
+    body = _DECIMAL.sub(lambda _: f"params[{next(numbers)}]", law)
+    return f"def equation({', '.join(names)}, params):\n    return {body}"
 
 
 @functools.lru_cache(maxsize=256)

@@ -1,26 +1,56 @@
 """Everything that the model reads before its first turn."""
 
 from scirl.agent import Message
+from scirl.envs.equations.formula.caps import MAX_CONSTANTS, MAX_ITEMS, MAX_SIZE
 from scirl.envs.equations.problem import EquationProblem, Variable
 
 SYSTEM = """\
 Find the law behind a table of measurements. Study the data and test equations with the tools.
 Finish with a reply that calls no tool and gives your best equation in a python code block.
 It is judged on rows you have not seen, some outside the measured range."""
+RULES = f"""\
+An equation is a formula in each row's own inputs, with functions from numpy, math or scipy.special. It may not use \
+other rows or store data: at most {MAX_CONSTANTS} written constants, {MAX_ITEMS} list items, and {MAX_SIZE} names, \
+numbers and operations in all. Leave constants to params, which are fitted for you."""
+
+_PAPER_SYSTEM = """\
+You are a scientist looking for the equation behind a table of measurements. Your goal is a mean absolute percentage \
+error (MAPE) under {goal:.4%}. Work with the tools until you reach it, and then reply without calling one. Of all the \
+equations that you evaluated, the one with the lowest mean squared error is judged, on rows you have not seen.
+
+equation_evaluator takes the source of equation(), which gets one numpy array per input and then params, an array of \
+ten numbers. It finds params with scipy's BFGS on the mean squared error, starting once from all ones, and prints the \
+errors but not the values.
+
+data_analyzer runs your script, which keeps nothing between calls. Print what you want to see; plots cannot be shown. \
+Read the rows with json.load(sys.stdin). Each is the target and then the inputs, as in {example}"""
 
 ANALYZER = "Runs a Python script, with numpy and scipy, and returns what it prints."
 ANALYZER_CODE = "The script. Its stdin holds the rows as JSON: [[target, input, ...], ...]."
 EVALUATOR = "Fits an equation's params to the rows, and returns their values and the error (NMSE)."
+PAPER_EVALUATOR = "Fits an equation's params to the rows, and returns the errors and whether the goal is met."
 EVALUATOR_EQUATION = "Source that defines equation(). Inputs are numpy arrays, np is imported, params has 10 entries."
 
 
-def opening_messages(problem: EquationProblem) -> list[Message]:
-    lines = [
-        f"Target: {_describe(problem.target)}",
-        *(f"Input: {_describe(variable)}" for variable in problem.inputs),
-        f"Write it as: def equation({', '.join(problem.input_names)}, params)",
-    ]
-    return [{"role": "system", "content": SYSTEM}, {"role": "user", "content": "\n".join(lines)}]
+def opening_messages(problem: EquationProblem, brief: bool = False) -> list[Message]:
+    return _messages(SYSTEM if brief else f"{SYSTEM}\n{RULES}", problem, f"Write it as: {_signature(problem)}")
+
+
+def paper_messages(problem: EquationProblem, goal: float) -> list[Message]:
+    example = [[float(f"{value:.6g}") for value in row] for row in problem.splits["train"][:2]]
+    terms = [f"params[{index}] * {name}" for index, name in enumerate(problem.input_names[:9])]
+    starter = f"{_signature(problem)}:\n    return {' + '.join(terms)} + params[{len(terms)}]"
+    system = _PAPER_SYSTEM.format(goal=goal, example=example)
+    return _messages(system, problem, f"A linear equation to start from:\n```python\n{starter}\n```")
+
+
+def _messages(system: str, problem: EquationProblem, last: str) -> list[Message]:
+    lines = [f"Target: {_describe(problem.target)}", *(f"Input: {_describe(each)}" for each in problem.inputs), last]
+    return [{"role": "system", "content": system}, {"role": "user", "content": "\n".join(lines)}]
+
+
+def _signature(problem: EquationProblem) -> str:
+    return f"def equation({', '.join(problem.input_names)}, params)"
 
 
 def _describe(variable: Variable) -> str:

@@ -24,6 +24,16 @@ def equation_in_argument(text: str) -> str:
     return fenced_equation(text) or textwrap.dedent(text).strip()
 
 
+def equation_in_file(text: str) -> str:
+    """A file is code throughout if it is Python at all. Otherwise it may be a saved reply."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            ast.parse(text)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return equation_in_argument(text)
+    return text
+
+
 def equation_in_reply(text: str) -> str | None:
     """The last code block that defines `equation`, or else the last stretch of bare code that does."""
     if fenced := fenced_equation(text):

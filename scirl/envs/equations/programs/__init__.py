@@ -1,1 +1,1 @@
-"""Programs that are sent to the sandbox as text. They may import numpy and scipy, but not scirl."""
+"""A package that is sent to the sandbox as text. It may import numpy and scipy, but not scirl."""

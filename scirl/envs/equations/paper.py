@@ -1,0 +1,88 @@
+"""SR-Scientist's protocol: its fitter, output, metrics and reward. The code is isolated as under `robust`."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from scirl.agent import Message, Score, Tool
+from scirl.envs.equations import fitting, prompts
+from scirl.envs.equations.environment import NO_METRICS, EquationEnvironment
+from scirl.envs.equations.fitting import EquationError
+from scirl.envs.equations.source import equation_in_argument
+from scirl.envs.equations.symbolic import symbolic_metrics
+from scirl.reward_fns.published_regression import published_metrics
+from scirl.reward_fns.regression import mape_reward
+
+DEFAULT_GOAL = 0.001
+
+
+class PaperEquationEnvironment(EquationEnvironment):
+    @property
+    def _goal(self) -> float:
+        return self._options.goal or self._problem.goal or DEFAULT_GOAL
+
+    def opening_messages(self) -> list[Message]:
+        return prompts.paper_messages(self._problem, self._goal)
+
+    def tools(self) -> list[Tool]:
+        code = {"type": "string", "description": prompts.ANALYZER_CODE}
+        equation = {"type": "string", "description": prompts.EVALUATOR_EQUATION}
+        return [
+            Tool("data_analyzer", prompts.ANALYZER, {"code": code}, self._analyze),
+            Tool("equation_evaluator", prompts.PAPER_EVALUATOR, {"equation": equation}, self._evaluate),
+        ]
+
+    def holds_answer(self, reply: str) -> bool:
+        return bool(self._fits)
+
+    async def score(self, final_reply: str | None, seconds: float) -> Score:
+        """The final reply is ignored."""
+        return await self._score(min(self._fits, key=self._training_error, default=None), seconds)
+
+    def _failed(self) -> dict[str, float | None]:
+        return {**NO_METRICS, "symbolic_recovery": 0.0 if self._problem.law else None}
+
+    async def _analyze(self, arguments: Mapping[str, Any], seconds: float) -> str:
+        execution = await self.sandbox.run(arguments["code"], seconds=seconds, stdin=json.dumps(self._train.tolist()))
+        reply = _streams(execution.stdout, execution.stderr)
+        return f"Execution Failed: TimeLimitExceeded\n{reply}" if execution.timed_out else reply
+
+    async def _evaluate(self, arguments: Mapping[str, Any], seconds: float) -> str:
+        source = equation_in_argument(arguments["equation"])
+        try:
+            fit = await self._fit(source, seconds)
+        except EquationError as error:
+            return _streams("", str(error))
+        if (metrics := published_metrics(self._train[:, 0], fit.predictions, training=True)) is None:
+            del self._fits[source]
+            return _streams("", "the mean squared error is not finite.")
+        verdict = "Success: {} smaller" if metrics["mape"] < self._goal else "Failure: {} larger"
+        return _streams(
+            f"MSE loss: {metrics['mse']:.6e}; NMSE loss: {metrics['nmse']:.6e}; "
+            f"Mean absolute percentage error: {metrics['mape']:.4%}\n"
+            f"{verdict.format('The mean absolute percentage error is')} than {self._goal:.4%}.\n"
+        )
+
+    async def _measure(self, source: str, seconds: float) -> Score:
+        """Each split is predicted whole and in order, as published. Even `train`: the fit's call had its targets."""
+        params, metrics = (await self._fit(source, seconds)).params, self._failed()
+        for split, rows in self._problem.splits.items():
+            try:
+                result = await fitting.run(
+                    self.sandbox, source, rows[:, 1:], seconds, robust=False, trace=split == "test", params=params
+                )
+            except EquationError:
+                if split == "ood":  # not part of the published score
+                    continue
+                raise
+            values = published_metrics(rows[:, 0], result.predictions, training=split == "train") or {}
+            metrics |= {f"{split}/{name}": value for name, value in values.items()}
+            if split == "test":
+                metrics |= await symbolic_metrics(self._problem, result, rows[:, 1:], values.get("nmse"))
+        if (mape := metrics["test/mape"]) is None:
+            return Score(0.0, metrics, source, "the mean squared error on the test rows is not finite.")
+        return Score(mape_reward(mape), metrics, source)
+
+
+def _streams(stdout: str, stderr: str = "") -> str:
+    return f"STDOUT:\n{stdout}" + (f"\n\nSTDERR:\n{stderr}" if stderr else "")

@@ -1,0 +1,92 @@
+"""Writes an equation out as one expression, by calling it on names in place of arrays."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .model import Model
+
+_MAX_CHARACTERS = 4000
+_NEGLIGIBLE = 1e-4
+_ARITHMETIC = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "power": "**", "float_power": "**"}
+_COMPARISONS = {"less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">="}
+
+
+class _Term(np.lib.mixins.NDArrayOperatorsMixin):
+    shape, ndim, size, dtype = (), 1, 1, np.dtype(float)
+
+    def __init__(self, text: str, condition: str | None = None) -> None:
+        if len(text) > _MAX_CHARACTERS:
+            raise ValueError("too long")
+        self.text, self.condition = text, condition or f"({text} > 0)"
+
+    def __array_ufunc__(self, function: np.ufunc, method: str, *arguments: Any, **options: Any) -> "_Term":
+        name, texts = function.__name__, list(map(_text, arguments))
+        if name in _COMPARISONS:
+            condition = f"({texts[0]} {_COMPARISONS[name]} {texts[1]})"
+            return _Term(f"where({condition}, 1, 0)", condition)
+        if operator := _ARITHMETIC.get(name) or {"bitwise_and": "*", "logical_and": "*"}.get(name):
+            return _Term(f"({texts[0]} {operator} {texts[1]})")
+        return _Term(f"({'-' if name == 'negative' else '' if name == 'positive' else name}({', '.join(texts)}))")
+
+    def __array_function__(self, function: Callable[..., Any], types: Any, arguments: Any, options: Any) -> Any:
+        return _FUNCTIONS[function.__name__](*arguments, **options)
+
+    def __bool__(self) -> bool:
+        raise TypeError("it branches on its inputs")
+
+    def copy(self, *unused: Any) -> "_Term":
+        return self
+
+    astype = flatten = ravel = copy
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, np.ndarray):
+        value = value.item()
+    return value.text if isinstance(value, _Term) else f"({float(value)!r})"
+
+
+def _clip(value: Any, a_min: Any = None, a_max: Any = None) -> Any:
+    value = value if a_min is None else np.maximum(value, a_min)
+    return value if a_max is None else np.minimum(value, a_max)
+
+
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "where": lambda test, then, otherwise: _Term(f"where({test.condition}, {_text(then)}, {_text(otherwise)})"),
+    "clip": _clip,
+    "zeros_like": lambda like, **_: _Term("0"),
+    "ones_like": lambda like, **_: _Term("1"),
+    "full_like": lambda like, value, **_: _Term(_text(value)),
+    "nan_to_num": lambda value, **_: value,
+    "polyval": lambda coefficients, value: functools.reduce(lambda total, next_: total * value + next_, coefficients),
+}
+
+
+def expression(model: Model, params: np.ndarray) -> str | None:
+    """Over the inputs x0, x1, ... None where the equation is more than arithmetic and elementary functions."""
+    converters = {name: getattr(np, name) for name in ("asarray", "array")}
+
+    def passing_terms(convert: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda value, *more, **options: value if isinstance(value, _Term) else convert(value, *more, **options)
+
+    vars(np).update({name: passing_terms(convert) for name, convert in converters.items()})
+    try:
+        return _text(model.equation(*(_Term(f"x{index}") for index in range(len(model.columns))), params.copy()))
+    except Exception:
+        return None
+    finally:
+        vars(np).update(converters)
+
+
+def without_negligible(model: Model, params: np.ndarray) -> np.ndarray:
+    """Zero for each parameter whose term the fit has all but switched off."""
+    predictions, kept = model(params), params.copy()
+    for index in np.flatnonzero(params != 1):
+        kept[index] = 0
+        change = model.many(list(kept), (1, 1)) - predictions
+        if not np.sqrt(np.mean(change**2)) < _NEGLIGIBLE * np.std(predictions):
+            kept[index] = params[index]
+    return kept

@@ -1,0 +1,53 @@
+"""Complexity and symbolic recovery. sympy can take any time at all, so it runs in a worker with a deadline."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from scirl.agent.patience import renewal
+from scirl.envs.equations.fitting import Fit
+from scirl.envs.equations.laws import evaluate_law
+from scirl.envs.equations.problem import EquationProblem
+from scirl.errors import ScirlError, ServiceError
+from scirl.workers import WorkerPool
+
+CPU_SECONDS = 3
+_SIMPLIFY_BELOW = 1e-8
+"""Only an answer with a lower NMSE can be the law in another guise."""
+
+_POOL = WorkerPool("sympy", size=1)
+
+
+async def symbolic_metrics(
+    problem: EquationProblem, traced: Fit, inputs: np.ndarray, nmse: float | None
+) -> dict[str, float | None]:
+    """`traced` has the predictions for `inputs`. An expression counts only if it gives those same values."""
+    from scirl.envs.equations import skeletons
+
+    names = [f"x{index}" for index in range(len(problem.inputs))]
+    complexity, recovered = None, False
+    try:
+        if traced.expressions and _agrees(traced, names, inputs):
+            whole, pruned = traced.expressions
+            options = {"cpu_seconds": CPU_SECONDS, "on_progress": renewal()}
+            complexity = await _POOL.run(skeletons.complexity, whole, names, **options)  # type: ignore[arg-type]
+            if problem.law:
+                exact = nmse is not None and nmse < _SIMPLIFY_BELOW
+                arguments = pruned, problem.law, problem.input_names, exact
+                recovered = await _POOL.run(skeletons.recovers, *arguments, **options)  # type: ignore[arg-type]
+    except ServiceError:
+        raise
+    except ScirlError:
+        pass  # not arithmetic that sympy knows, or out of time
+    return {"complexity": complexity, "symbolic_recovery": float(recovered) if problem.law else None}
+
+
+def _agrees(traced: Fit, names: Sequence[str], inputs: np.ndarray) -> bool:
+    finite = np.isfinite(traced.predictions)
+    wanted = traced.predictions[finite]
+    with np.errstate(all="ignore"):
+        return bool(finite.any()) and all(
+            np.sqrt(np.mean((evaluate_law(text, names, inputs[finite]) - wanted) ** 2))
+            <= 1e-3 * np.std(wanted) + 1e-9 * np.abs(wanted).max()
+            for text in traced.expressions
+        )
