@@ -10,7 +10,12 @@ environments: {}  # options by environment, such as environments.equations.rewar
 generated_tasks:  # used where data.train_files or data.val_files is null
   train: 1024
   held_out: 128
+  environments: [equations]
   rows: 200
+  difficulty: starter  # or any of [easy, medium, hard]
+  noise: 0.0
+  hold_out_skeletons: false
+  reactions: [2, 50]
 new_model:  # built when actor_rollout_ref.model.path is null
   vocab_size: 1024  # at most
   config: {}

@@ -7,12 +7,14 @@ from typing import Annotated
 import typer
 
 from scirl import __version__
-from scirl.cli import data, sandbox, score
+from scirl.cli import data, generate, sandbox, score
 from scirl.cli.signals import run_until_signal
 from scirl.errors import ScirlError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.add_typer(sandbox.app, name="sandbox")
+data.app.add_typer(generate.app, name="generate")
+data.app.command()(generate.decontaminate)
 app.add_typer(data.app, name="data")
 app.command()(score.score)
 

@@ -1,4 +1,4 @@
-"""Seeded equation problems: a system's usual terms plus one that is less expected."""
+"""The starter set: twenty forms of law, which a tiny model can learn. `graded` has the unlimited ones."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass

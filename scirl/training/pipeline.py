@@ -8,7 +8,6 @@ from typing import Any
 from omegaconf import DictConfig
 
 from scirl.agent import Sandbox, Task
-from scirl.data_prep.equation_generator import generate_equation_tasks
 from scirl.data_prep.sources import first_file, read_tasks
 from scirl.data_prep.task_files import TaskFile, write_tasks
 from scirl.data_prep.transcripts import play_baseline
@@ -16,6 +15,7 @@ from scirl.errors import ScirlError
 from scirl.files import replacing
 from scirl.training import preflight, resources, trainers, verl_configs
 from scirl.training.export import export
+from scirl.training.generated import generated_tasks
 from scirl.training.models import CONFIG_ONLY, WHOLE_MODEL, model_folder
 from scirl.training.progress import Progress
 from scirl.training.run_folder import RunFolder, append_episodes
@@ -76,17 +76,17 @@ class _Training:
     def _write_tasks(self) -> int:
         """The run keeps its own copy, so that it resumes on the same tasks. Returns the number to train on."""
         self.progress.begin("Preparing tasks")
-        data, generated, described = self.config.data, self.settings.generated_tasks, []
-        for stream, path, sources, count in (
-            ("train", self.run.train_tasks, data.train_files, generated.train),
-            ("held_out", self.run.held_out_tasks, data.val_files, generated.held_out),
+        data, described = self.config.data, []
+        for stream, path, sources in (
+            ("train", self.run.train_tasks, data.train_files),
+            ("held_out", self.run.held_out_tasks, data.val_files),
         ):
             if not path.exists():
                 tasks: Iterator[Task]
                 if sources:
-                    tasks = read_tasks(_sources(sources))
+                    tasks = read_tasks(_sources(sources), notes=self.progress.note)
                 else:
-                    tasks = generate_equation_tasks(count, self.settings.seed, generated.rows, stream)
+                    tasks = generated_tasks(self.settings.generated_tasks, self.settings.seed, stream)
                 write_tasks(path, tasks)
             described.append(f"{len(TaskFile(path))} {'from files' if sources else 'generated'}")
         self.progress.note(f"Tasks: {described[0]} to train on, {described[1]} held out.")
