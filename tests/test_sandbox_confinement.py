@@ -5,6 +5,7 @@ The code aims only at files, listeners and processes that the test made, and tha
 
 import asyncio
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+import scirl
 from scirl.errors import ServiceError
 from scirl.sandbox.client import HttpSandbox
 from support import SCIRL, is_alive, machine, served
@@ -291,3 +293,19 @@ def test_where_nothing_confines_the_server_refuses_to_start():
     result = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert (result.returncode, result.stderr.count("\n")) == (1, 1)
     assert all(text in result.stderr for text in ("landlock off", "namespaces off", "--allow-unconfined"))
+
+
+async def test_an_installed_scirl_is_hidden_and_its_neighbours_are_not(confined):
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        packages = Path(folder, "site-packages")
+        shutil.copytree(Path(scirl.__file__).parent, packages / "scirl")
+        (packages / "neighbour.py").write_text("print('imported')")
+        (packages / "shortcut").symlink_to(packages)
+        os.chmod(folder, 0o755)
+        with served("--workers", "1", prefix=machine(*confined.traits), PYTHONPATH=str(packages)) as server:
+            async with HttpSandbox([server.url], attempts=1) as client:
+                assert (await client.run("import neighbour", seconds=30)).stdout == "imported\n"
+                for root in (packages, packages / "shortcut"):
+                    generator = root / "scirl" / "data_prep" / "equation_generator.py"
+                    assert generator.exists()
+                    assert_denied(await client.run(f"open({str(generator)!r})", seconds=30))

@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 
 from scirl.sandbox.confinement import libc
-from scirl.sandbox.confinement.paths import WRITABLE, stdin_of
+from scirl.sandbox.confinement.paths import HIDDEN, WRITABLE, stdin_of
 
 _CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
 _MS_RDONLY, _MS_REMOUNT, _MS_BIND, _MS_REC, _MS_PRIVATE = 1, 32, 4096, 16384, 1 << 18
@@ -17,6 +17,11 @@ _LOCKED_FLAGS = 0b1110  # nosuid, nodev and noexec, which a remount must repeat
 class Namespaces:
     def __init__(self, readable: Sequence[str]) -> None:
         self._readable = list(readable)
+        self._hidden = [
+            str(Path(path) / HIDDEN.relative_to(real))
+            for path in readable
+            if (real := Path(path).resolve()) in HIDDEN.parents
+        ]
         mounts = {Path(mount.mountpoint) for mount in psutil.disk_partitions(all=True)}
         self._inner_mounts = [
             str(Path(path) / mount.relative_to(real))
@@ -42,6 +47,8 @@ class Namespaces:
         for path in (*self._readable, *self._inner_mounts, stdin_of(work), ""):
             flags = os.statvfs(root + path).f_flag & _LOCKED_FLAGS
             _mount(None, root + path, _MS_REMOUNT | _MS_BIND | _MS_RDONLY | flags)
+        for path in self._hidden:
+            libc.call("mount", b"tmpfs", os.fsencode(root + path), b"tmpfs", _MS_RDONLY, None)
         os.chroot(root)
         os.chdir(work)
         libc.drop_privileges()

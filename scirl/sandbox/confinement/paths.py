@@ -9,6 +9,8 @@ from pathlib import Path
 import psutil
 
 WRITABLE = "/dev/null"
+HIDDEN = Path(__file__).resolve().parents[2]
+"""scirl itself, even where it is installed among the readable packages: its generators would give a task's law away."""
 
 _SYSTEM = (
     "/lib",
