@@ -113,3 +113,7 @@ class Environment(ABC):
         raise ScirlError(
             f"The environment {self.task.environment!r} has no baseline policy. Set warm_start.transcripts=0."
         )
+
+    def solver(self, seed: int, turns: int) -> Policy:
+        """The strongest policy with no language model: the floor that a trained one has to beat."""
+        return self.baseline(seed, turns)
