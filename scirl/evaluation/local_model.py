@@ -1,0 +1,61 @@
+"""Starts a Hugging Face folder as a server in a process of its own, so that torch stays out of this one."""
+
+import asyncio
+import contextlib
+import json
+import secrets
+import sys
+import tempfile
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+
+from scirl.errors import ScirlError
+
+_LOAD_SECONDS = 1800
+
+
+@dataclass(frozen=True)
+class LocalServer:
+    url: str
+    key: str
+    call_format: str
+
+
+@contextlib.asynccontextmanager
+async def serve_folder(folder: Path) -> AsyncIterator[LocalServer]:
+    """The server ends when its stdin closes, so it cannot outlive this process."""
+    if missing := [name for name in ("torch", "transformers") if find_spec(name) is None]:
+        raise ScirlError(
+            f"Running {folder} here needs {' and '.join(missing)}. Install them with `pip install torch transformers`, "
+            "or serve the model elsewhere and pass --url."
+        )
+    key = secrets.token_urlsafe()
+    with tempfile.TemporaryFile() as log:
+        process = await asyncio.create_subprocess_exec(
+            *[sys.executable, "-P", "-m", "scirl.verl.chat_server", str(folder)],
+            stdin=asyncio.subprocess.PIPE,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=log,
+            start_new_session=True,  # Ctrl-C is for this process to handle
+        )
+        assert process.stdin is not None
+        assert process.stdout is not None
+        try:
+            process.stdin.write(f"{key}\n".encode())
+            try:
+                line = await asyncio.wait_for(process.stdout.readline(), _LOAD_SECONDS)
+            except TimeoutError:
+                raise ScirlError(f"{folder} did not load in {_LOAD_SECONDS} s. Serve it and pass --url.") from None
+            if not line:
+                log.seek(0)
+                last_line = log.read().decode(errors="replace").strip().rpartition("\n")[2]
+                reason = "memory probably ran out" if await process.wait() == -9 else last_line
+                raise ScirlError(f"The model in {folder} cannot be loaded: {reason}")
+            ready = json.loads(line)
+            yield LocalServer(ready["url"], key, ready["call_format"])
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                process.kill()
+            await process.wait()
