@@ -1,9 +1,13 @@
-# The quickstart in miniature, with a mixture of experts and packed sequences as on GPUs. For CI.
+# The quickstart in miniature, on both environments, with a mixture of experts and packed sequences as on GPUs. For CI.
 defaults:
   - quickstart
   - _self_
 
-generated_tasks: {train: 64, held_out: 8, rows: 50}
+generated_tasks: {train: 64, held_out: 8, rows: 50, environments: [equations, reactions], reactions: [2, 2]}
+environments:
+  reactions: {hidden_experiments: 2, perturbed_rounds: 2, fit_effort: 0.01}
+limits:
+  turn_tokens: 96
 new_model:
   config:
     model_type: qwen3_moe
@@ -22,6 +26,7 @@ warm_start:
 
 data:
   train_batch_size: 4
+  max_response_length: 384
 actor_rollout_ref:
   model:
     use_remove_padding: true

@@ -116,6 +116,7 @@ class WorkerPool:
         """Like `call`. `on_progress` gets 0 whenever the queue has moved, and at the end the seconds spent in it."""
         future = self._submit(function, arguments, cpu_seconds, wall_seconds, key)
         loop, served, queued = asyncio.get_running_loop(), self._served, 0.0
+        timer: asyncio.TimerHandle
 
         def look() -> None:
             nonlocal timer, served, queued

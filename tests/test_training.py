@@ -87,11 +87,22 @@ def test_grpo_takes_real_steps_with_tools(smoke):
     for row in rows:
         episodes = read_episodes(run.episode_file("train", row["step"]))
         results = [m["content"] for episode in episodes for m in episode.messages if m["role"] == "tool"]
-        assert any(result.startswith("NMSE: ") for result in results)
+        assert any(result.startswith(("NMSE: ", "Mean error: ")) for result in results)
         assert row["critic/score/mean"] == pytest.approx(sum(episode.reward for episode in episodes) / 32, abs=1e-6)
         assert row["train/lost"] == 0
         assert 0 <= row["train/malformed_call_rate"] < 0.5
         assert 0 <= row["train/void_turn_rate"] < 0.5
+
+
+def test_batches_mix_both_environments_and_reactions_are_learned_from(smoke):
+    run, _ = smoke
+    batches = [read_episodes(run.episode_file("train", step)) for step in (1, 2, 3)]
+    assert sum({episode.environment for episode in batch} == {"equations", "reactions"} for batch in batches) >= 2
+    reactions = [episode for batch in batches for episode in batch if episode.environment == "reactions"]
+    groups = itertools.groupby(reactions, lambda episode: episode.group)
+    assert any(len({episode.reward for episode in group}) > 1 for _, group in groups)
+    assert any(message["content"] == "Submitted." for episode in reactions for message in episode.messages)
+    assert {episode.environment for episode in read_episodes(run.transcripts)} == {"equations", "reactions"}
 
 
 def test_the_export_loads_and_holds_the_last_step(smoke):

@@ -92,7 +92,7 @@ def _regress(
         constants = dict(values) | dict.fromkeys(factors, 0.0) | dict.fromkeys(active, 1.0)
         parts = []
         for one in data:
-            rates = simulator.rates(one.experiment, one.trajectory.columns(simulator.species), constants)
+            rates = simulator.rates(one.experiment, one.trajectory, constants)
             parts.append((rates[1:] + rates[:-1]) / 2 * np.diff(one.trajectory.times)[:, None])
         return np.nan_to_num(np.concatenate(parts), nan=0.0, posinf=0.0, neginf=0.0)
 

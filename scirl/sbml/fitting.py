@@ -23,11 +23,11 @@ _SIZE_PER_STEP = 10
 _LOG_RANGE = 25
 _LOG_STEP = 1e-3
 _FAILED_RESIDUAL = 10.0
-_EXACT_COST = 1e-9
+_EXACT_COST = 1e-7
 
 
-class _OutOfWorkError(Exception):
-    pass
+class _DoneError(Exception):
+    """The budget is spent, or only the solver's noise is left to fit."""
 
 
 @dataclass
@@ -41,7 +41,7 @@ def fit(mechanism: Mechanism, species: Mapping[str, Species], data: Sequence[Obs
     problem = _Problem(mechanism, species, data, effort * WORK)
     if mechanism.free:
         starts = first_guesses(mechanism, species, data, problem.spreads)
-        with contextlib.suppress(_OutOfWorkError):
+        with contextlib.suppress(_DoneError):
             costs = [float(np.mean(problem.residuals(start) ** 2)) for start in starts]
             for index in np.argsort(costs, kind="stable")[:3]:
                 if problem.best.cost > _EXACT_COST and costs[index] < _FAILED_RESIDUAL**2:
@@ -79,7 +79,7 @@ class _Problem:
 
     def residuals(self, constants: np.ndarray) -> np.ndarray:
         if self._work_left <= 0:
-            raise _OutOfWorkError
+            raise _DoneError
         steps = self._simulator.solver_steps
         try:
             with np.errstate(all="ignore"):
@@ -95,6 +95,7 @@ class _Problem:
 
     def descend(self, start: np.ndarray) -> None:
         latest: dict[bytes, np.ndarray] = {}
+        costs = [np.inf]
 
         def at(logs: np.ndarray) -> np.ndarray:
             latest.clear()
@@ -102,6 +103,9 @@ class _Problem:
             return residuals
 
         def slopes(logs: np.ndarray) -> np.ndarray:
+            if costs[-1] / 2 < self.best.cost < _EXACT_COST:
+                raise _DoneError
+            costs.append(self.best.cost)
             here = latest[logs.tobytes()] if logs.tobytes() in latest else at(logs)
             # A step far above the solver's tolerance, whose noise would swamp scipy's own.
             return np.column_stack([at(logs + step) - here for step in _LOG_STEP * np.eye(len(logs))]) / _LOG_STEP

@@ -30,6 +30,7 @@ MAX_TERMS = 20_000
 """Numbers, names and operators in one rate law."""
 
 _MAX_STOICHIOMETRY = 1e12
+_NOT_A_RATE = "a rate may not use delay, rateOf, random numbers or other extensions of the mathematics"
 _WITH_MEMORY = (libsbml.AST_FUNCTION_DELAY, libsbml.AST_FUNCTION_RATE_OF)
 
 
@@ -135,9 +136,7 @@ class _Graft:
             elif node.getType() == libsbml.AST_NAME_TIME and not self._allow_time:
                 raise ModelError("a rate may depend on concentrations and constants, but not on time")
             elif node.getType() in _WITH_MEMORY or node.getType() >= libsbml.AST_CSYMBOL_FUNCTION:
-                raise ModelError(
-                    "a rate may not use delay, rateOf, random numbers or other extensions of the mathematics"
-                )
+                raise ModelError(_NOT_A_RATE)
             elif node.isUserFunction() or node.isLambda():
                 raise ModelError(f"a rate calls {node.getName()!s:.60}, which is not a function")
             elif node.isSetUnits():
@@ -196,6 +195,8 @@ def _text_as_sbml(partial: str, text: ReactionText) -> tuple[str, dict[str, floa
     formulas = {name: _formula(formula, model) for name, formula in text.formulas.items() if name not in given}
     laws = [_formula(reaction.rate, model) for reaction in text.reactions]
     for node in (node for law in [*laws, *formulas.values()] for node in nodes(law)):
+        if node.getType() >= libsbml.AST_CSYMBOL_FUNCTION:
+            raise ModelError(_NOT_A_RATE)
         if node.isUserFunction():
             raise ModelError(
                 f"there is no function {node.getName():.60}; use exp, ln, sqrt, abs, min, max or piecewise"

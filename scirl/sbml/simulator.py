@@ -102,17 +102,20 @@ class Simulator:
         return self.run(course.with_settings(**_DENSE, **_STRICT), experiment, parameters)
 
     def rates(
-        self, experiment: Experiment, states: np.ndarray | None = None, parameters: Mapping[str, float] | None = None
+        self, experiment: Experiment, at: float | Trajectory = 0.0, parameters: Mapping[str, float] | None = None
     ) -> np.ndarray:
-        """Amounts per time, a column for each reaction: at the experiment's start, or in each row of a trajectory."""
+        """Amounts per time, a column for each reaction: in the initial state `at` a time, or `at` each row."""
         self._prepare(experiment, parameters or {})
-        if states is None:
+        if not isinstance(at, Trajectory):
+            self._model.setTime(at)
             return np.array([self._model.getReactionRates()])
         floating = {name: index for index, name in enumerate(self._model.getFloatingSpeciesIds())}
         columns = [index for index, name in enumerate(self.species) if name in floating and name not in self._ruled]
         indices = np.array([floating[self.species[column]] for column in columns], dtype=np.int32)
-        rates = np.empty((len(states), len(self.reactions)))
-        for row, state in zip(rates, np.ascontiguousarray(states[:, columns]), strict=True):
+        rates = np.empty((len(at.times), len(self.reactions)))
+        states = np.ascontiguousarray(at.columns([self.species[column] for column in columns]))
+        for row, time, state in zip(rates, at.times.tolist(), states, strict=True):
+            self._model.setTime(time)
             if columns:
                 self._model.setFloatingSpeciesConcentrations(indices, state)
             row[:] = self._model.getReactionRates()

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from scirl.envs.reactions.records import Run, Submitted
+from scirl.envs.reactions.records import Probe, Run, Submitted
 from scirl.reward_fns.reaction_sets import Reaction, flows
 from scirl.sbml import fitting
 from scirl.sbml.errors import ChatterError, ModelError, SimulationError, StepLimitError
-from scirl.sbml.experiment import Experiment, Fit, Observation
+from scirl.sbml.experiment import Fit, Observation
 from scirl.sbml.mechanism import build_mechanism
 from scirl.sbml.reaction_text import is_xml
 from scirl.sbml.sedml import TimeCourse
@@ -55,10 +55,10 @@ def predict(partial: str, answer: str, allow_time: bool, plan: Sequence[Run]) ->
     return results
 
 
-def flows_at(partial: str, answer: str, allow_time: bool, probes: Sequence[Experiment]) -> dict[Hashable, float]:
+def flows_at(partial: str, answer: str, allow_time: bool, probes: Sequence[Probe]) -> dict[Hashable, float]:
     simulator = _simulator(partial, answer, allow_time)
     changeable = {name for name, species in _species(partial).items() if species.changeable}
-    return flows(simulator.network, np.concatenate([simulator.rates(probe) for probe in probes]), changeable)
+    return flows(simulator.network, np.concatenate([simulator.rates(*probe) for probe in probes]), changeable)
 
 
 def as_published(partial: str, answer: str, allow_time: bool, course: TimeCourse, total_steps: int) -> Submitted:

@@ -82,7 +82,7 @@ class _Scripted:
 class ToolBaseline(_Scripted):
     """Experiments, regresses candidate reactions in the sandbox, tests the leading few and all, and submits the best.
 
-    With too few turns for that, it tests conversions from species that fall to species that rise.
+    With too few turns for that, it tests single conversions of a species that falls into one that rises.
     """
 
     def __init__(self, species: Mapping[str, Species], course: TimeCourse, budget: int, seed: int, turns: int) -> None:
@@ -136,12 +136,9 @@ class ToolBaseline(_Scripted):
         trends = {name: values[-1] - values[0] for name, values in rows.items() if name in self._moving}
         falling = [name for name, trend in trends.items() if trend < 0] or self._moving
         rising = [name for name, trend in trends.items() if trend > 0]
-        pairs = set()
-        for _ in range(2):
-            source = self._random.choice(falling)
-            pairs.add((source, self._random.choice([name for name in rising if name != source] or [""])))
-        lines = (f"{a} -> {b}; {self._constant('k', number)}*{a}" for number, (a, b) in enumerate(sorted(pairs), 1))
-        return "\n".join(lines)
+        source = self._random.choice(falling)
+        product = self._random.choice([name for name in rising if name != source] or [""])
+        return f"{source} -> {product}; {self._constant('k', 1)}*{source}"
 
     def _constant(self, letter: str, number: int) -> str:
         name = f"{letter}{number}"

@@ -26,12 +26,14 @@ def fenced_blocks(reply: str) -> list[Block]:
     for line in lines:
         stripped = line.strip()
         if stripped.startswith("```"):
-            indent, body = line[: len(line) - len(line.lstrip())], []
+            indent = line[: len(line) - len(line.lstrip())]
+            body: list[str] = []
             for inner in lines:
-                closes = inner.rstrip().endswith("```")
-                body.append((inner.rstrip().rstrip("`") if closes else inner.rstrip("\r")).removeprefix(indent))
-                if closes:
+                text = inner.rstrip("\r").removeprefix(indent)
+                if text.rstrip().endswith("```"):
+                    body += filter(str.strip, [text.rstrip().rstrip("`")])
                     break
+                body.append(text)
             blocks.append(Block(section, heading, stripped.strip("`").strip().lower(), "\n".join(body)))
         elif found := _HEADING.fullmatch(stripped):
             heading = found[2].lower()

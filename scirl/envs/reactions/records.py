@@ -10,6 +10,8 @@ from scirl.sbml.experiment import Experiment, Trajectory
 from scirl.sbml.sedml import TimeCourse
 
 Run = tuple[TimeCourse, Experiment]
+Probe = tuple[Experiment, float]
+"""A state and a time, at which rates are compared."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +29,7 @@ class HiddenTest:
     truth: Runs
     nothing: np.ndarray
     sizes: np.ndarray
-    probes: Sequence[Experiment]
+    probes: Sequence[Probe]
     flows: Mapping[Hashable, float]
 
 

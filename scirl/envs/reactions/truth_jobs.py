@@ -83,8 +83,9 @@ def hidden_test(truth: str, partial: str, course: TimeCourse, count: int) -> Hid
         runs.append(((shortest.course, shortest.experiment), shortest.trajectory.columns(names), nothing))
     plan, values, idle = zip(*runs, strict=True)
     settable = [name for name in sorted(species) if species[name].settable]
-    probes = [Experiment({name: sizes[name] * random.uniform(0.05, 1) for name in settable}) for _ in range(_PROBES)]
-    rates = np.concatenate([simulator.rates(probe) for probe in probes])
+    states = [Experiment({name: sizes[name] * random.uniform(0.05, 1) for name in settable}) for _ in range(_PROBES)]
+    probes = list(zip(states, np.linspace(course.initial, course.end, _PROBES).tolist(), strict=True))
+    rates = np.concatenate([simulator.rates(*probe) for probe in probes])
     changeable = {name for name in species if species[name].changeable}
     return HiddenTest(
         Runs(plan, np.array(values)),

@@ -1,10 +1,10 @@
-"""The baseline's analysis, which it sends as its own code: a greedy, non-negative regression over candidate reactions.
+"""The baseline's analysis, which it sends as its own code: a stepwise regression over candidate reactions.
 
-Each reaction is a rate (a product of up to two concentrations, or a saturating one) and a net change. The changes
-between rows are regressed on the integrals of the rates, so nothing is differentiated.
+A candidate is a rate (a product of up to two concentrations, or a saturating one), the species that it uses up and
+those that it makes. The changes between rows are regressed on the integrals of the rates, so nothing is differentiated.
 """
 
-import itertools
+from itertools import combinations, combinations_with_replacement
 from typing import Any
 
 import numpy as np
@@ -12,61 +12,72 @@ from scipy.optimize import nnls
 
 
 def regress(tables: Any, moving: list[str], fixed: list[str], most: int) -> list[tuple[str, str, float]]:
-    """Reactions, their rates in concentration per time and the rates' factors, in the order they were chosen."""
-    names = moving + fixed
+    """Reactions, their rates in concentration per time and the rates' factors, the weightiest first."""
+    names, n = moving + fixed, len(moving)
     runs = [(table["Time"].to_numpy(), table[names].to_numpy().clip(0)) for table in tables]
-    changes = np.concatenate([np.diff(x[:, : len(moving)], axis=0) for _, x in runs])
-    sizes = np.concatenate([x for _, x in runs]).max(0) + 1e-300
+    levels = np.vstack([x for _, x in runs])
+    sizes = levels.max(0) + 1e-99
+    changes = np.vstack([np.diff(x[:, :n], axis=0) for _, x in runs])
     # An interval in which much happens is integrated badly.
-    trust = 1 / (1 + (np.abs(changes / sizes[: len(moving)]).max(1, keepdims=True) / 0.05) ** 2)
-    spread = np.linalg.norm(changes * trust, axis=0) + 1e-4 * sizes[: len(moving)]
+    trust = 1 / (1 + (abs(changes / sizes[:n]).max(1, keepdims=True) / 0.05) ** 2)
+    spread = np.linalg.norm(changes * trust, axis=0) + 1e-4 * sizes[:n]
     target = changes * trust / spread
-    lively = np.argsort(-np.concatenate([x for _, x in runs]).std(0) / sizes, kind="stable")[:30].tolist()
-    half = sizes / 4
-    rates = [((), False), *(((i,), False) for i in range(len(names))), *(((i,), True) for i in lively)]
-    rates += [(pair, False) for pair in itertools.combinations_with_replacement(sorted(lively), 2)]
+    lively = sorted(np.argsort(-levels.std(0) / sizes)[:30].tolist())
+    rates: list[Any] = [((), 0), *(((i,), 0) for i in range(len(names))), *(((i,), sizes[i] / 4) for i in lively)]
+    rates += [(pair, 0) for pair in combinations_with_replacement(lively, 2)]
 
-    def integral(reads: tuple[int, ...], saturates: bool) -> np.ndarray:
-        values = [x[:, reads].prod(1) / (half[reads[0]] + x[:, reads[0]] if saturates else 1) for _, x in runs]
-        return np.concatenate([(v[1:] + v[:-1]) / 2 * np.diff(t) for v, (t, _) in zip(values, runs, strict=True)])
+    def integral(reads: Any, half: float) -> Any:
+        flux = [(t, x[:, reads].prod(1) / (half + x[:, reads[0]] if half else 1)) for t, x in runs]
+        return np.concatenate([(v[1:] + v[:-1]) / 2 * np.diff(t) for t, v in flux])
 
     columns = np.column_stack([integral(*rate) for rate in rates]) * trust
-    norms = np.linalg.norm(columns, axis=0) + 1e-300
+    norms = np.linalg.norm(columns, axis=0) + 1e-99
     columns /= norms
-    chosen: list[tuple[int, tuple[int, ...], tuple[int, ...]]] = []
-    directions: list[np.ndarray] = []
-    residual, factors, error = target, np.zeros(0), np.sum(target**2)
-    for _ in range(most):
-        pull, best = columns.T @ residual / spread, (0.0, 0, (), ())  # type: Any, Any
-        for rate, (reads, saturates) in enumerate(rates):
-            own = sorted({i for i in reads if i < len(moving)})
-            gaining = np.argsort(-pull[rate] * spread, kind="stable")[:3].tolist()
-            for used in (part for n in range(3) for part in itertools.combinations(own, n)):
-                for made in (part for n in range(3) for part in itertools.combinations(sorted(gaining), n)):
-                    if (used or made) and not set(used) & set(made) and (rate, used, made) not in chosen:
-                        along = sum(pull[rate, i] for i in made) - sum(pull[rate, i] for i in used)
-                        gain = along / np.sqrt(sum(spread[i] ** -2.0 for i in used + made))
-                        gain *= 0.97 ** (len(reads) + saturates + (len(made) > 1))
-                        best = max(best, (gain, rate, used, made))
-        if best[0] <= 0:
+    overlap, reach, total = columns.T @ columns, columns.T @ target, np.sum(target**2) + 1e-99
+
+    def solve(terms: Any) -> Any:
+        picks, ways = [term[0] for term in terms], np.zeros((len(terms), n))
+        for way, (_, used, made) in zip(ways, terms, strict=True):
+            way[list(used)], way[list(made)] = -1, 1
+        lengths = np.linalg.norm(ways / spread, axis=1)
+        ways /= spread * lengths[:, None]
+        gram, b = overlap[np.ix_(picks, picks)] * (ways @ ways.T), np.sum(reach[picks] * ways, axis=1)
+        root = np.linalg.cholesky(gram + 1e-9 * np.eye(len(b)))
+        w = nnls(root.T, np.linalg.solve(root, b), maxiter=999)[0]
+        size = sum(6 + len(rates[pick][0]) + bool(rates[pick][1]) for pick in picks)
+        cost = np.log(1e-4 + abs(1 - (2 * w @ b - w @ gram @ w) / total)) + 0.05 * size / n
+        return cost, terms, w, w / lengths / norms[picks], (reach - overlap[:, picks] * w @ ways) / spread
+
+    def parts(items: Any) -> Any:
+        return [part for size in range(3) for part in combinations(sorted(items), size)]
+
+    best: Any = (0, [], [], [], reach / spread)
+    for _ in range(2 * most):
+        terms, pull, offers = best[1], best[4], []
+        for pick, (reads, _) in enumerate(rates):
+            for used in parts({i for i in reads if i < n}):
+                for made in parts(set(np.argsort(-pull[pick] * spread)[:3].tolist()) - set(used)):
+                    if used or made:
+                        gain = sum(pull[pick, i] for i in made) - sum(pull[pick, i] for i in used)
+                        offers.append((-gain / sum(spread[i] ** -2 for i in used + made) ** 0.5, (pick, used, made)))
+        trials = [[*terms, term] for _, term in sorted(offers)[: 30 * (len(terms) < most)]]
+        for k, (pick, used, made) in enumerate(terms):
+            rest = terms[:k] + terms[k + 1 :]
+            others = [
+                p for p, (reads, _) in enumerate(rates) if set(used) <= set(reads) and set(reads) & set(rates[pick][0])
+            ]
+            trials += [rest, *([*rest, (p, used, made)] for p in others[:12])]
+            for twin in (twin for twin in terms[:k] if twin[0] == pick):
+                for both in parts({i for i in rates[pick][0] if i < n}):
+                    merged = [(pick, both, side) for side in parts({*made, *twin[2]} - set(both)) if both or side]
+                    trials += [[t for t in rest if t != twin] + [term] for term in merged]
+        step = min(map(solve, filter(None, trials)), key=lambda one: one[0], default=best)
+        if step[0] >= best[0]:
             break
-        direction = np.zeros(len(moving))
-        direction[list(best[2])], direction[list(best[3])] = -1, 1
-        chosen, directions = [*chosen, best[1:]], [*directions, direction / spread]
-        lengths = np.linalg.norm(directions, axis=1)
-        left, right = columns[:, [one[0] for one in chosen]], np.array(directions) / lengths[:, None]
-        root = np.linalg.cholesky((left.T @ left) * (right @ right.T) + 1e-10 * np.eye(len(chosen)))
-        weights = nnls(root.T, np.linalg.solve(root, np.sum(left * (target @ right.T), axis=0)))[0]
-        residual, factors = target - left * weights @ right, weights / lengths / norms[[one[0] for one in chosen]]
-        kept = np.flatnonzero(weights > 0.02)
-        chosen, directions, factors = [chosen[i] for i in kept], [directions[i] for i in kept], factors[kept]
-        if np.sum(residual**2) > 0.98 * error or (error := np.sum(residual**2)) < 1e-4:
-            break
+        best = step
     found = []
-    for (rate, used, made), factor in zip(chosen, factors, strict=True):
-        reads, saturates = rates[rate]
-        law = "".join(f"*{names[i]}" for i in reads) + (
-            f"/({half[reads[0]]:.3g} + {names[reads[0]]})" if saturates else ""
-        )
-        found.append((" -> ".join(" + ".join(names[i] for i in side) for side in (used, made)), law, float(factor)))
+    for _, (pick, *sides), factor in sorted(zip(best[2], best[1], best[3], strict=True), reverse=True):
+        reads, half = rates[pick]
+        law = "".join(f"*{names[i]}" for i in reads) + (f"/({half:.3g} + {names[reads[0]]})" if half else "")
+        found.append((" -> ".join(" + ".join(names[i] for i in side) for side in sides), law, float(factor)))
     return found
