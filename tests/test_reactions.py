@@ -116,14 +116,14 @@ async def test_a_solver_failure_is_a_short_observation_and_prints_nothing(capfd)
 
 
 async def test_a_hang_costs_one_call_and_a_killed_worker_none(monkeypatch):
-    task, truth = reaction_task("species A = 500, B = 0", "A -> B; A/900", end=28490), "A -> B; A/900"
+    task, truth = reaction_task("species A = 500, B = 0", "A -> B; A/900", end=2849), "A -> B; A/900"
     await play(OBSERVE, call("submit", model=truth), task=task)
     for worker in TRUTH_WORKERS.process_ids:
         os.kill(worker, signal.SIGSEGV)
-    monkeypatch.setattr(laboratory_for(ReactionProblem.from_task(task)), "cpu_seconds", 1)
+    monkeypatch.setattr(laboratory_for(ReactionProblem.from_task(task)), "cpu_seconds", 0.3)
     chatter = call("submit", model="A -> B; piecewise(1, A > 250, -1)")
     episode = await play(OBSERVE, chatter, call("submit", model=truth), task=task)
-    assert observations(episode)[1] == "Refused: the simulator was stopped: it did not finish within 1 s of CPU time."
+    assert observations(episode)[1] == "Refused: the simulator was stopped: it did not finish within 0.3 s of CPU time."
     assert episode.reward == 1
 
 

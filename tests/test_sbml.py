@@ -25,6 +25,7 @@ from support import needs_shared
 COURSE = TimeCourse(end=4, steps=20)
 T = COURSE.times
 PARTIAL = sbml(SPECIES)
+COMP = "http://www.sbml.org/sbml/level3/version1/comp/version1"
 
 
 def column(model, name, experiment=None, course=COURSE):
@@ -120,10 +121,11 @@ def test_a_bad_grid_is_refused(grid):
         ("<sbml>\ud800</sbml>", "well-formed"),
         (__file__, "well-formed"),
         ("<html/>", "not SBML"),
+        (PARTIAL.replace("</sbml>", f'<listOfExternalModelDefinitions xmlns="{COMP}"/></sbml>'), "package comp"),
         (PARTIAL.replace('id="B"', 'id="A"'), "used twice"),
         (PARTIAL.replace('<species id="B"', '<species colour="red" id="B"'), "not valid SBML"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_a_bad_document_is_refused_with_its_cause(text, cause):
     with pytest.raises(ModelError, match=cause):

@@ -1,6 +1,7 @@
 """SBML text to a libsbml document in one normal form."""
 
 import graphlib
+import re
 from collections.abc import Iterator
 from math import isnan
 from typing import Any
@@ -16,12 +17,18 @@ Model = Any
 Math = Any
 """libsbml has no type stubs. A model or node lives only as long as its document is referenced."""
 
+# With comp, libroadrunner would read any file that a model names, and with distrib a run would be random.
+_UNSUPPORTED_PACKAGE = re.compile(r"\{http://www\.sbml\.org/sbml/level3/version\d/(comp|distrib|arrays|multi|spatial)/")
+
 
 def read_sbml(text: str) -> Document:
     """The document as written, if libsbml reads it without an error."""
-    root = local_name(parse_xml(text))
-    if root != "sbml":
-        raise ModelError(f"it is not SBML: its root element is <{root:.40}>")
+    root = parse_xml(text)
+    if local_name(root) != "sbml":
+        raise ModelError(f"it is not SBML: its root element is <{local_name(root):.40}>")
+    for name in {name for element in root.iter() for name in (element.tag, *element.attrib)}:
+        if package := _UNSUPPORTED_PACKAGE.match(name):
+            raise ModelError(f"it uses the SBML package {package[1]}; write it as core SBML")
     document = libsbml.readSBMLFromString(as_utf8(text))
     for error in map(document.getError, range(document.getNumErrors())):
         if error.isError() or error.isFatal():
