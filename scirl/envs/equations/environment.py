@@ -19,6 +19,7 @@ from scirl.envs.equations.problem import SPLITS, EquationProblem
 from scirl.envs.equations.programs.run_equation import DEPENDS_ON_OTHER_ROWS
 from scirl.envs.equations.residuals import describe_residuals
 from scirl.envs.equations.reward import robust_reward
+from scirl.envs.equations.solver.policy import Solver
 from scirl.envs.equations.source import equation_in_argument, equation_in_file, equation_in_reply
 from scirl.envs.equations.symbolic import symbolic_metrics
 from scirl.reward_fns.custom import custom_reward
@@ -69,6 +70,9 @@ class EquationEnvironment(Environment):
 
     def baseline(self, seed: int, turns: int) -> Policy:
         return TermSearch(self._problem.input_names, seed, turns)
+
+    def solver(self, seed: int, turns: int) -> Policy:
+        return Solver(self._problem.input_names, seed, turns, self._options.search_effort, self.baseline(seed, turns))
 
     async def score(self, final_reply: str | None, seconds: float) -> Score:
         source = equation_in_reply(final_reply or "") or min(self._fits, key=self._training_error, default=None)

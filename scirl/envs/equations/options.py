@@ -55,6 +55,9 @@ class EquationOptions(EnvironmentOptions):
     goal: Annotated[float, Field(gt=0)] | None = None
     """The MAPE that the paper protocol asks for. Default: the task's own, or 0.001."""
 
+    search_effort: Annotated[float, Field(gt=0, le=100)] = 1
+    """Scales the budget of the policy with no language model."""
+
     @model_validator(mode="after")
     def _published_reward(self) -> Self:
         if self.protocol == "paper" and self.reward.model_copy(update={"function": None}) != Reward():
