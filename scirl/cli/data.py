@@ -20,10 +20,11 @@ def import_(
     out: Annotated[Path, typer.Option(metavar="FILE.parquet", help="The task file to write.")],
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an existing task file.")] = False,
     subset: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Part of a published set, such as lsr_synth. Repeatable.")
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Part of a published set, such as lsr_synth or small. Repeatable."),
     ] = None,
     target: _Target = None,
-    seed: Annotated[int, typer.Option(help="Of a table's split, and of the Feynman rows.")] = 0,
+    seed: Annotated[int, typer.Option(help="Of a table's split, the Feynman rows, and a model's new ids.")] = 0,
     rows: Annotated[
         int | None, typer.Option(help="Rows to keep of a table, or training rows to draw per Feynman formula.")
     ] = None,
@@ -48,15 +49,27 @@ def import_(
     missing: Annotated[
         list[str] | None, typer.Option(metavar="TEXT", help="Stands for no value, such as -999. Repeatable.")
     ] = None,
+    min_reactions: Annotated[int, typer.Option(help="Reject an SBML model with fewer.")] = 1,
+    max_reactions: Annotated[int, typer.Option(help="Reject an SBML model with more.")] = 1000,
+    seconds: Annotated[float, typer.Option(help="CPU time allowed for each SBML model.")] = 60,
+    workers: Annotated[
+        int | None, typer.Option(min=1, max=256, help="For SBML models. Default: one per core, up to 4.")
+    ] = None,
+    rejections: Annotated[
+        Path | None, typer.Option(metavar="FILE.jsonl", help="List each rejected model, with its reason.")
+    ] = None,
 ) -> None:
     """Write tasks from any sources to one file.
 
     A SOURCE is your own table, a task folder or a folder of them, the Feynman table, LLM-SRBench, one of
-    SR-Scientist's parquet files, or a scirl task file. What is left out is reported on stderr.
+    SR-Scientist's parquet files, SciGym, an SBML, SED-ML or OMEX file or a folder of them, or a scirl task file.
+    What is left out is reported on stderr.
     """
     from scirl.data_prep.importers.own_table import Split
-    from scirl.data_prep.importing import Facts, ImportOptions, import_tasks
+    from scirl.data_prep.importing import Facts, ImportOptions
     from scirl.data_prep.notes import counted
+    from scirl.data_prep.reactions.importing import import_sources
+    from scirl.data_prep.reactions.model_import import ModelOptions
     from scirl.data_prep.tables import TableOptions
 
     options = ImportOptions(
@@ -74,7 +87,22 @@ def import_(
         split=Split(seed=seed, rows=rows, test_share=test_share, ood=ood, ood_share=ood_share, ood_end=ood_end),
         facts=Facts(describe=dict(map(_description, describe or ())), noise=noise, law=law, discipline=discipline),
     )
-    print(f"Wrote {counted(import_tasks(sources, out, options, overwrite), 'task')} to {out}")
+    model_options = ModelOptions(min_reactions, max_reactions, seconds, workers)
+    count = import_sources(sources, out, options, model_options, rejections and rejections.expanduser(), overwrite)
+    print(f"Wrote {counted(count, 'task')} to {out}")
+
+
+@app.command()
+def export(
+    tasks: Annotated[list[Path], typer.Argument(metavar="TASKS...", help="Task folders, or parquet files.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")],
+) -> None:
+    """Write each reaction task as a folder with truth.xml, partial.xml and truth.sedml."""
+    from scirl.data_prep.notes import counted
+    from scirl.data_prep.reactions.folder_writing import write_reaction_folders
+    from scirl.data_prep.sources import read_tasks
+
+    print(f"Wrote {counted(write_reaction_folders(read_tasks(tasks), out.expanduser()), 'task')} to {out}")
 
 
 @app.command()
@@ -85,11 +113,11 @@ def check(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object, with every finding.")] = False,
 ) -> None:
     """Count tasks, and find what would spoil training on them. The exit status is 1 if there is a fault."""
-    from scirl.data_prep.checking import check_tasks
+    from scirl.data_prep.reactions.checking import check_all_tasks
     from scirl.data_prep.sources import read_tasks
     from scirl.data_prep.tables import TableOptions
 
-    report = check_tasks(read_tasks(tasks, target, options=TableOptions(decimal=decimal)))
+    report = check_all_tasks(read_tasks(tasks, target, options=TableOptions(decimal=decimal)))
     print(json.dumps(report.as_json()) if as_json else report.as_text())
     raise typer.Exit(0 if report.is_sound else 1)
 

@@ -8,6 +8,8 @@ from scirl.data_prep.importers.llm_srbench import is_llm_srbench, read_llm_srben
 from scirl.data_prep.importers.sr_scientist import is_sr_scientist, read_sr_scientist
 from scirl.data_prep.notes import Notes, to_stderr
 from scirl.data_prep.reaction_folders import FILE_NAMES, is_reaction_folder, read_reaction_folder
+from scirl.data_prep.reactions.model_files import holds_models, is_model_file
+from scirl.data_prep.reactions.scigym import is_scigym, read_scigym, scigym_parts
 from scirl.data_prep.tables import TableOptions
 from scirl.data_prep.task_files import TaskFile, is_task_file
 from scirl.data_prep.task_folders import is_task_folder, read_task_folder, split_files, table_files
@@ -29,10 +31,14 @@ def read_tasks(
             yield from read_llm_srbench(path, notes=notes)
         elif is_sr_scientist(path):
             yield from read_sr_scientist(path, notes=notes)
+        elif is_scigym(path):
+            yield from read_scigym(path)
         elif path.is_dir():
             yield from _read_folders(path, target, options, notes)
         elif path.suffix.lower() == ".parquet" or is_task_file(path):
             yield from TaskFile(path)
+        elif is_model_file(path):
+            raise ScirlError(f"{path} is a model and not a task. `scirl data import` makes one from it.")
         else:
             raise ScirlError(
                 f"{path} is not a task. Name a folder with train.csv and test.csv, or a .parquet file. "
@@ -45,6 +51,8 @@ def first_file(source: str | Path) -> Path | None:
     path = Path(source).expanduser()
     if path.exists() and is_llm_srbench(path):
         files = [rows_file(path) or path]
+    elif parts := scigym_parts(path):
+        files = _files_of(parts[0]) or parts
     elif path.is_dir():
         files = next(filter(None, map(_files_of, _task_folders(path))), [])
     else:
@@ -59,6 +67,8 @@ def _read_folders(path: Path, target: str | None, options: TableOptions | None, 
         for file in filter(lambda file: is_sr_scientist(file) or is_task_file(file), table_files(path)):
             if not folders or file in split_files(path, "train"):
                 raise ScirlError(f"{path} holds files of tasks. Name the one that you want, such as {file}.")
+    if not folders and holds_models(path):
+        raise ScirlError(f"There are no tasks in {path}, only models. `scirl data import` makes tasks from them.")
     if not folders:
         raise ScirlError(
             f"There are no tasks in {path}. A task is a folder with train.csv and test.csv, "

@@ -1,15 +1,17 @@
 """Downloads a data set from the Hugging Face hub, when a source names one."""
 
 import contextlib
+import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from scirl.data_prep.importers.llm_srbench import ROWS_FILE, subset_of
 from scirl.data_prep.notes import Notes, some, to_stderr
+from scirl.data_prep.reactions import scigym
 from scirl.errors import ScirlError
 
-PUBLISHED = ("nnheui/llm-srbench", "GAIR/SR-Scientist")
+PUBLISHED = ("nnheui/llm-srbench", "GAIR/SR-Scientist", scigym.REPOSITORY)
 """These need no `hf:`. Any other `owner/name` could be a mistyped path, which must not become a request."""
 
 _NAME = re.compile(r"(hf:(?://datasets/)?)?(\w[\w.-]*/\w[\w.-]*)(?:@([\w.-]+))?(?:/(.*))?", re.ASCII)
@@ -21,8 +23,31 @@ def is_hub_name(source: str) -> bool:
     return source.startswith("hf:") or bool(match and match[2].lower() in map(str.lower, PUBLISHED))
 
 
+def is_scigym_name(source: str) -> bool:
+    """Or that of a copy: under another owner, the same name."""
+    match = _NAME.fullmatch(source)
+    return bool(match and match[2].lower().partition("/")[2] == scigym.REPOSITORY.partition("/")[2])
+
+
 def download(source: str, notes: Notes = to_stderr) -> Path:
     """`[hf:]OWNER/NAME[@REVISION][/FILE]`. Returns the file or folder to import, in the hub's cache."""
+    return _download(source, _needed, notes)[0]
+
+
+def download_scigym(source: str, splits: Sequence[str] = (), notes: Notes = to_stderr) -> Path:
+    """All its parquet files, or those of `splits`, since all are the benchmark. Returns one, or their folder."""
+    scigym.check_splits(splits)
+
+    def needed(repository: str, files: Sequence[str], named: str | None) -> list[str]:
+        tables = [file for file in files if file.endswith(".parquet")]
+        if named or not tables:
+            return _needed(repository, files, named)
+        return [file for file in tables if not splits or scigym.split_of(Path(file)) in (*splits, None)] or tables
+
+    return Path(os.path.commonpath(_download(source, needed, notes)))
+
+
+def _download(source: str, needed: Callable[[str, Sequence[str], str | None], list[str]], notes: Notes) -> list[Path]:
     if not (match := _NAME.fullmatch(source)):
         raise ScirlError(f"{source!r} is not a hub name. Write it as hf:OWNER/NAME, or hf:OWNER/NAME/FILE.")
     _, repository, revision, named = match.groups()
@@ -32,10 +57,10 @@ def download(source: str, notes: Notes = to_stderr) -> Path:
     notes(f"Fetching the data set {repository} from {constants.ENDPOINT}.")
     with _explained(repository):
         found = HfApi().dataset_info(repository, revision=revision, timeout=_SECONDS)
-        files = _needed(repository, [file.rfilename for file in found.siblings or ()], named)
+        files = needed(repository, [file.rfilename for file in found.siblings or ()], named)
         # By commit, so that all files come from one version.
         paths = [hf_hub_download(repository, file, repo_type="dataset", revision=found.sha) for file in files]
-    return Path(paths[0])
+    return list(map(Path, paths))
 
 
 def _needed(repository: str, files: Sequence[str], named: str | None) -> list[str]:

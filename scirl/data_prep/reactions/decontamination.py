@@ -8,7 +8,7 @@ from scirl.envs.reactions.problem import ReactionProblem
 from scirl.errors import ScirlError
 from scirl.sbml.errors import ModelError
 
-_ACCESSION = re.compile(r"(?:BIOMD|MODEL)\d{10}", re.IGNORECASE)
+ACCESSION = re.compile(r"(?:BIOMD|MODEL)\d{10}", re.IGNORECASE)
 
 
 def fingerprints(task: Task) -> set[str]:
@@ -19,5 +19,5 @@ def fingerprints(task: Task) -> set[str]:
     except ModelError as error:
         raise ScirlError(f"The model of task {task.id} cannot be compared: {error}. Import the task again.") from None
     if problem.source:
-        found |= {f"id:{name.upper()}" for name in _ACCESSION.findall(problem.source) or [problem.source]}
+        found |= {f"id:{name.upper()}" for name in ACCESSION.findall(problem.source) or [problem.source]}
     return found

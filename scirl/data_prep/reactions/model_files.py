@@ -1,0 +1,197 @@
+"""Finds the models in a file, an archive or a folder, and the SED-ML that goes with each."""
+
+import json
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from urllib.parse import unquote
+
+from scirl.data_prep.reactions.decontamination import ACCESSION
+from scirl.data_prep.reactions.omex import XML_SUFFIXES, escapes, read_archive
+from scirl.data_prep.reactions.rejections import RejectedError, Rejection
+from scirl.sbml.errors import ModelError
+from scirl.sbml.safe_xml import MAX_BYTES, parse_xml
+
+ARCHIVE_SUFFIXES = (".omex", ".sedx", ".zip")
+
+Read = Callable[[int], bytes]
+"""Gives at most so many of a file's first bytes."""
+
+_HEAD_BYTES = 1 << 16
+_NAMELESS = ("model", "source", "sbml", "main")
+_COMMENT = re.compile(r"<!--.*?(?:-->|\Z)", re.DOTALL)
+_ROOT = re.compile(r"<!(ENTITY)|<(?:[\w.-]{1,80}:)?([A-Za-z_][\w.-]{0,80})")
+_ADDRESS = re.compile(r"[A-Za-z][\w+.-]+:")
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    """`name` will be its task's id. Neither text has been checked."""
+
+    name: str
+    file: str
+    sbml: str
+    sedml: str | None = None
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """A SED-ML document, and what it gives as its models' sources."""
+
+    path: Path
+    text: str
+    sources: Sequence[str]
+
+    @property
+    def models(self) -> list[Path]:
+        local = (source for source in map(unquote, self.sources) if not _ADDRESS.match(source) and not escapes(source))
+        return [self.path.parent / source.replace("\\", "/") for source in local]
+
+    def without_model(self) -> Rejection:
+        named = f"its model {self.sources[0]:.100}" if self.sources else "its model"
+        fix = "addresses and paths that lead elsewhere are not followed, so put the SBML file there"
+        return Rejection(str(self.path), "missing_model", f"{named} is not in its folder; {fix}")
+
+
+def decode(data: bytes) -> str:
+    """Whatever encoding is declared. All that a simulator reads is ASCII, and the rest is removed."""
+    if len(data) > MAX_BYTES:
+        raise ModelError(f"the XML is larger than {MAX_BYTES >> 20} MiB")
+    return data.decode(json.detect_encoding(data), errors="replace")
+
+
+def is_model_file(path: Path) -> bool:
+    """A file of another name is one if it starts as SBML or SED-ML does."""
+    if not path.is_file():
+        return False
+    if path.suffix.lower() in (*XML_SUFFIXES, *ARCHIVE_SUFFIXES):
+        return True
+    return _reader(path)(200).lstrip(b"\xef\xbb\xbf \t\r\n")[:1] == b"<" and _root(_reader(path)) in ("sbml", "sedML")
+
+
+def holds_models(folder: Path) -> bool:
+    return any(_is_archive(file) or _root(_reader(file)) in ("sbml", "sedML") for file in _files_under(folder))
+
+
+def find_models(path: Path) -> Iterator[ModelFile | Rejection]:
+    """In a fixed order. Every file that could be a model gives at least one result."""
+    if path.is_dir():
+        files = list(_files_under(path))
+        yield from _models_among({file: _reader(file) for file in files if not _is_archive(file)})
+        for archive in filter(_is_archive, files):
+            yield from _models_in_archive(archive)
+    elif _is_archive(path):
+        yield from _models_in_archive(path)
+    elif _root(_reader(path)) == "sedML":
+        yield from _models_of_plan(path)
+    else:
+        beside = (file for file in sorted(path.parent.iterdir()) if file.suffix.lower() in (".sedml", ".xml"))
+        plans = (_plan(file, _reader(file)) for file in beside if file.is_file() and _root(_reader(file)) == "sedML")
+        plan = next((plan for plan in plans if isinstance(plan, _Plan) and path in plan.models), None)
+        yield _model(path, _reader(path), _name(path), plan)
+
+
+def _models_of_plan(path: Path) -> Iterator[ModelFile | Rejection]:
+    plan = _plan(path, _reader(path))
+    if isinstance(plan, Rejection):
+        yield plan
+    elif models := [model for model in dict.fromkeys(plan.models) if os.path.isfile(model)]:
+        yield from (_model(model, _reader(model), _name(model), plan) for model in models)
+    else:
+        yield plan.without_model()
+
+
+def _models_in_archive(path: Path) -> Iterator[ModelFile | Rejection]:
+    try:
+        members = {path / name: partial(_head, data) for name, data in read_archive(path).items()}
+    except RejectedError as error:
+        yield Rejection(str(path), error.reason, error.detail)
+        return
+    empty = Rejection(str(path), "missing_model", "the archive holds no SBML file")
+    yield from list(_models_among(members, path)) or [empty]
+
+
+def _models_among(files: Mapping[Path, Read], archive: Path | None = None) -> Iterator[ModelFile | Rejection]:
+    roots = {path: _root(read) for path, read in sorted(files.items())}
+    # What is not XML at all goes on as a model, so that it is reported and not skipped.
+    models = [path for path, root in roots.items() if root in ("sbml", "ENTITY", None)]
+    folders: dict[Path, list[Path]] = defaultdict(list)
+    for model in models:
+        folders[model.parent].append(model)
+    plans: dict[Path, _Plan] = {}
+    for plan in (_plan(path, files[path]) for path, root in roots.items() if root == "sedML"):
+        if isinstance(plan, Rejection):
+            yield plan
+            continue
+        # Models are often renamed after their SED-ML was written.
+        beside = folders[plan.path.parent]
+        alike = beside if len({_name(model) for model in beside}) == 1 else []
+        alike = alike or [model for model in beside if _name(model) == _name(plan.path)]
+        if not (its_models := [model for model in plan.models if model in files] or alike):
+            yield plan.without_model()
+        plans = dict.fromkeys(its_models, plan) | plans
+    # Of one BioModels entry's files, the first is taken: the one with a SED-ML, or else the curated one.
+    for path in sorted(models, key=lambda path: (path.parent, _name(path), path not in plans, "_url" not in path.stem)):
+        name = _name(path)
+        if archive and not ACCESSION.fullmatch(name):
+            name = _name(archive) if len(models) == 1 or ACCESSION.search(archive.stem) else f"{archive.stem}-{name}"
+        yield _model(path, files[path], name, plans.get(path))
+
+
+def _model(path: Path, read: Read, name: str, plan: _Plan | None) -> ModelFile | Rejection:
+    try:
+        return ModelFile(name, str(path), decode(read(MAX_BYTES + 1)), plan.text if plan else None)
+    except (ModelError, OSError) as error:
+        return Rejection(str(path), "unreadable", str(error))
+
+
+def _plan(path: Path, read: Read) -> _Plan | Rejection:
+    try:
+        text = decode(read(MAX_BYTES + 1))
+        models = parse_xml(text).findall("{*}listOfModels/{*}model")
+    except (ModelError, OSError) as error:
+        return Rejection(str(path), "bad_sedml", str(error))
+    return _Plan(path, text, [model.attrib["source"] for model in models if model.get("source")])
+
+
+def _name(path: Path) -> str:
+    folder = path.absolute().parent.name
+    if accession := ACCESSION.search(path.stem) or ACCESSION.search(folder):
+        return accession[0].upper()
+    return folder if path.stem.lower() in _NAMELESS and folder else path.stem
+
+
+def _root(read: Read) -> str | None:
+    """The root element's name, without parsing."""
+    try:
+        found = _ROOT.search(_COMMENT.sub("", decode(read(_HEAD_BYTES))))
+    except OSError:
+        return None
+    return found[1] or found[2] if found else None
+
+
+def _files_under(folder: Path) -> Iterator[Path]:
+    for parent, folders, names in os.walk(folder):
+        folders[:] = sorted(name for name in folders if not name.startswith((".", "__")))
+        files = (Path(parent, name) for name in sorted(names) if not name.startswith("."))
+        yield from (f for f in files if f.suffix.lower() in (*XML_SUFFIXES, *ARCHIVE_SUFFIXES) and f.is_file())
+
+
+def _is_archive(path: Path) -> bool:
+    return path.suffix.lower() in ARCHIVE_SUFFIXES
+
+
+def _reader(path: Path) -> Read:
+    def read(size: int) -> bytes:
+        with path.open("rb") as file:
+            return file.read(size)
+
+    return read
+
+
+def _head(data: bytes, size: int) -> bytes:
+    return data[:size]
