@@ -110,7 +110,7 @@ class ChatPolicy:
         if self._as_text:
             sent, tools = as_plain_messages(messages, tools), ()
         else:
-            sent = [_on_the_wire(message, self._reasoning_field) for message in messages]
+            sent = [on_the_wire(message, self._reasoning_field) for message in messages]
         seed = zlib.crc32(f"{self._seed} {len(messages)}".encode()) >> 1
         while True:
             try:
@@ -162,7 +162,7 @@ def _identity(call: ToolCall) -> tuple[str, dict[str, str]]:
     return call.name, {name: str(value).strip() for name, value in call.arguments.items()}
 
 
-def _on_the_wire(message: Message, reasoning_field: str) -> Message:
+def on_the_wire(message: Message, reasoning_field: str = "reasoning_content") -> Message:
     sent = {reasoning_field if key == "reasoning_content" else key: value for key, value in message.items()}
     if "tool_calls" in message:
         sent["tool_calls"] = [

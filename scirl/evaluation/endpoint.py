@@ -24,8 +24,9 @@ _ATTEMPTS = 3
 _FIRST_PAUSE_SECONDS, _MAX_PAUSE_SECONDS, _MAX_RETRY_AFTER = 0.25, 20, 120
 _WORTH_WAITING_FOR = (408, 409, 429, 502, 503, 504, 529)
 _OVERFLOW = re.compile(
-    r"context[ _](length|size|window)|maximum (model|allowed) length|max_model_len|(prompt|input) is too long"
-    r"|max_(new_)?tokens must be at least|exceeds the maximum number of tokens",
+    r"context[ _](length|size|window|limit)|maximum (model|prompt|allowed|allowed input) length|max_model_len"
+    r"|(prompt|input) is too long|max_tokens must be at least|exceeds the maximum number of tokens"
+    r"|reduce the length of the messages",
     re.IGNORECASE,
 )
 _GREETING = [{"role": "user", "content": "Say yes."}]

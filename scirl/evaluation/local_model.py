@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import hashlib
 import json
 import secrets
 import sys
@@ -14,6 +15,7 @@ from pathlib import Path
 from scirl.errors import ScirlError
 
 _LOAD_SECONDS = 1800
+_SAMPLES, _SAMPLE_BYTES = 64, 1 << 14
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,20 @@ class LocalServer:
     url: str
     key: str
     call_format: str
+
+
+def fingerprint(folder: Path) -> str:
+    """Tells one export from the next at the same path. Weights are sampled, since reading them all takes minutes."""
+    digest = hashlib.sha256()
+    for path in sorted(folder.iterdir()):
+        if path.suffix in (".safetensors", ".bin", ".json", ".jinja") and path.is_file():
+            size = path.stat().st_size
+            digest.update(f"{path.name} {size}".encode(errors="replace"))
+            with path.open("rb") as file:
+                for offset in range(0, size, max(size // _SAMPLES, _SAMPLE_BYTES)):
+                    file.seek(offset)
+                    digest.update(file.read(_SAMPLE_BYTES))
+    return digest.hexdigest()[:16]
 
 
 @contextlib.asynccontextmanager

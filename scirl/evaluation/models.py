@@ -2,11 +2,12 @@
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from scirl.agent import Environment, Limits, Policy
-from scirl.agent.chat_policy import ChatPolicy
+from scirl.agent.chat_policy import ChatPolicy, Complete
 from scirl.errors import ScirlError
 from scirl.evaluation.local_model import serve_folder
 from scirl.evaluation.sampling import Sampling
@@ -14,10 +15,22 @@ from scirl.evaluation.sampling import Sampling
 BASELINE = "baseline"
 
 ToolCalls = Literal["auto", "native", "text"]
-PolicyFactory = Callable[[Environment, int, Limits], Policy]
-"""Takes an episode's environment, seed and limits."""
 
 _LOCAL_FIELDS = ("top_k", "chat_template_kwargs")
+
+
+@dataclass(frozen=True)
+class PolicyFactory:
+    """Call it for each episode. Without `complete` it gives the baseline."""
+
+    complete: Complete | None = None
+    tool_calls: Literal["native", "text"] = "native"
+    call_format: str | None = None
+
+    def __call__(self, environment: Environment, seed: int, limits: Limits) -> Policy:
+        if self.complete is None:
+            return environment.solver(seed, limits.turns)
+        return ChatPolicy(self.complete, seed, self.tool_calls, self.call_format)
 
 
 def local_folder(name: str) -> Path:
@@ -47,7 +60,7 @@ async def open_model(
 ) -> AsyncIterator[PolicyFactory]:
     """Raises `ScirlError` unless the model answers. Without `api_key`, the key comes from the environment."""
     if name == BASELINE and url is None:
-        yield lambda environment, seed, limits: environment.solver(seed, limits.turns)
+        yield PolicyFactory()
         return
     from scirl.evaluation.endpoint import Endpoint  # the openai package takes a second to import
 
@@ -66,6 +79,4 @@ async def open_model(
         mode = await endpoint.tool_support(greeting) if tool_calls == "auto" else tool_calls
         if tool_calls == "auto" and mode == "text":
             note("The server's chat template drops tools, so they are described in the prompt, as in training.")
-        if mode == "text":
-            call_format = None
-        yield lambda environment, seed, limits: ChatPolicy(endpoint.complete, seed, mode, call_format)
+        yield PolicyFactory(endpoint.complete, mode, "qwen3_coder" if mode == "text" else call_format)

@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -28,6 +28,7 @@ from scirl.reward_fns.regression import METRIC_NAMES, nmse, regression_metrics
 NO_METRICS: Mapping[str, float | None] = dict.fromkeys(
     [*(f"{split}/{name}" for split in SPLITS for name in METRIC_NAMES), "size", "complexity", "symbolic_recovery"]
 )
+DEFAULT_GOAL = 0.001
 _ROWS_ASKED_AGAIN = 12
 _ONLY_ROUNDING = 1e-12
 """Under this NMSE the residuals say nothing."""
@@ -45,6 +46,7 @@ class EquationEnvironment(Environment):
         self._train = self._problem.splits["train"]
         self._held_out = {split: rows for split, rows in self._problem.splits.items() if split != "train"}
         self._fits: dict[str, Fit] = {}
+        self._earlier: Sequence[tuple[str, float]] = ()
 
     @classmethod
     def create(cls, task: Task, sandbox: Sandbox, options: EquationOptions) -> Environment:
@@ -52,18 +54,37 @@ class EquationEnvironment(Environment):
 
         return (PaperEquationEnvironment if options.protocol == "paper" else cls)(task, sandbox, options)
 
+    @property
+    def goal(self) -> float:
+        return self._options.goal or self._problem.goal or DEFAULT_GOAL
+
+    def show_earlier(self, equations: Sequence[tuple[str, float]]) -> None:
+        """Adds other episodes' equations to the opening messages: each one's source and training MAPE."""
+        self._earlier = equations
+
+    def evaluated(self) -> dict[str, tuple[list[float], dict[str, float]]]:
+        """By source, each equation fitted so far: its params, and its metrics on the training rows."""
+        measured = ((source, fit, self._training_metrics(fit)) for source, fit in self._fits.items())
+        return {source: (fit.params.tolist(), metrics) for source, fit, metrics in measured if metrics}
+
+    def _training_metrics(self, fit: Fit) -> dict[str, float] | None:
+        return regression_metrics(self._train[:, 0], fit.predictions)
+
     def opening_messages(self) -> list[Message]:
-        return prompts.opening_messages(self._problem, self._options.brief)
+        return prompts.opening_messages(self._problem, self._options.brief, self._earlier)
 
     def tools(self) -> list[Tool]:
-        code = {"type": "string", "description": prompts.ANALYZER_CODE}
         # A brief prompt has no room for the rules, but the model must hear of them.
         about = f"{prompts.EVALUATOR_EQUATION} {prompts.RULES}" if self._options.brief else prompts.EVALUATOR_EQUATION
         equation = {"type": "string", "description": about}
-        return [
-            Tool("data_analyzer", prompts.ANALYZER, {"code": code}, self._analyze),
-            Tool("equation_evaluator", prompts.EVALUATOR, {"equation": equation}, self._evaluate),
-        ]
+        evaluator = Tool("equation_evaluator", prompts.EVALUATOR, {"equation": equation}, self._evaluate)
+        return [*self._analyzer(), evaluator]
+
+    def _analyzer(self) -> list[Tool]:
+        code = {"type": "string", "description": prompts.ANALYZER_CODE}
+        return (
+            [Tool("data_analyzer", prompts.ANALYZER, {"code": code}, self._analyze)] if self._options.analyzer else []
+        )
 
     def holds_answer(self, reply: str) -> bool:
         return equation_in_reply(reply) is not None

@@ -54,6 +54,8 @@ class EquationOptions(EnvironmentOptions):
     """A short prompt, and an evaluator that leaves the residuals out. For models with little context."""
     goal: Annotated[float, Field(gt=0)] | None = None
     """The MAPE that the paper protocol asks for. Default: the task's own, or 0.001."""
+    analyzer: bool = True
+    """Whether the model has the data_analyzer tool."""
 
     search_effort: Annotated[float, Field(gt=0, le=100)] = 1
     """Scales the budget of the policy with no language model."""

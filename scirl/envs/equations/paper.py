@@ -7,30 +7,46 @@ from typing import Any
 from scirl.agent import Message, Score, Tool
 from scirl.envs.equations import fitting, prompts
 from scirl.envs.equations.environment import NO_METRICS, EquationEnvironment
-from scirl.envs.equations.fitting import EquationError
+from scirl.envs.equations.fitting import EquationError, Fit
 from scirl.envs.equations.source import equation_in_argument
 from scirl.envs.equations.symbolic import symbolic_metrics
 from scirl.reward_fns.published_regression import published_metrics
 from scirl.reward_fns.regression import mape_reward
 
-DEFAULT_GOAL = 0.001
+_INFERENCE_LIMITS = {
+    "turns": 25,
+    "turn_tokens": 8192,
+    # The published inference has none of these, so they are set where only a runaway meets them.
+    "tokens": 1_000_000,
+    "calls_per_turn": 64,
+    "output_characters": 100_000,
+    "episode_seconds": 6 * 3600,
+}
 
 
 class PaperEquationEnvironment(EquationEnvironment):
-    @property
-    def _goal(self) -> float:
-        return self._options.goal or self._problem.goal or DEFAULT_GOAL
-
     def opening_messages(self) -> list[Message]:
-        return prompts.paper_messages(self._problem, self._goal)
+        return prompts.paper_messages(self._problem, self.goal, self._options.analyzer, self._earlier)
 
     def tools(self) -> list[Tool]:
-        code = {"type": "string", "description": prompts.ANALYZER_CODE}
         equation = {"type": "string", "description": prompts.EVALUATOR_EQUATION}
-        return [
-            Tool("data_analyzer", prompts.ANALYZER, {"code": code}, self._analyze),
-            Tool("equation_evaluator", prompts.PAPER_EVALUATOR, {"equation": equation}, self._evaluate),
-        ]
+        evaluator = Tool("equation_evaluator", prompts.PAPER_EVALUATOR, {"equation": equation}, self._evaluate)
+        return [*self._analyzer(), evaluator]
+
+    def default_limits(self) -> Mapping[str, Any]:
+        return _INFERENCE_LIMITS
+
+    async def test_metrics(self, source: str, seconds: float) -> dict[str, float] | None:
+        """Of an equation in `evaluated`, once the episode is over. None if it fails on the test rows."""
+        rows, params = self._problem.splits["test"], self._fits[source].params
+        try:
+            result = await fitting.run(self.sandbox, source, rows[:, 1:], seconds, robust=False, params=params)
+        except EquationError:
+            return None
+        return published_metrics(rows[:, 0], result.predictions, training=False)
+
+    def _training_metrics(self, fit: Fit) -> dict[str, float] | None:
+        return published_metrics(self._train[:, 0], fit.predictions, training=True)
 
     def holds_answer(self, reply: str) -> bool:
         return bool(self._fits)
@@ -53,14 +69,14 @@ class PaperEquationEnvironment(EquationEnvironment):
             fit = await self._fit(source, seconds)
         except EquationError as error:
             return _streams("", str(error))
-        if (metrics := published_metrics(self._train[:, 0], fit.predictions, training=True)) is None:
+        if (metrics := self._training_metrics(fit)) is None:
             del self._fits[source]
             return _streams("", "the mean squared error is not finite.")
-        verdict = "Success: {} smaller" if metrics["mape"] < self._goal else "Failure: {} larger"
+        verdict = "Success: {} smaller" if metrics["mape"] < self.goal else "Failure: {} larger"
         return _streams(
             f"MSE loss: {metrics['mse']:.6e}; NMSE loss: {metrics['nmse']:.6e}; "
             f"Mean absolute percentage error: {metrics['mape']:.4%}\n"
-            f"{verdict.format('The mean absolute percentage error is')} than {self._goal:.4%}.\n"
+            f"{verdict.format('The mean absolute percentage error is')} than {self.goal:.4%}.\n"
         )
 
     async def _measure(self, source: str, seconds: float) -> Score:

@@ -1,5 +1,7 @@
 """Everything that the model reads before its first turn."""
 
+from collections.abc import Sequence
+
 from scirl.agent import Message
 from scirl.envs.equations.formula.caps import MAX_CONSTANTS, MAX_ITEMS, MAX_SIZE
 from scirl.envs.equations.problem import EquationProblem, Variable
@@ -20,10 +22,12 @@ equations that you evaluated, the one with the lowest mean squared error is judg
 
 equation_evaluator takes the source of equation(), which gets one numpy array per input and then params, an array of \
 ten numbers. It finds params with scipy's BFGS on the mean squared error, starting once from all ones, and prints the \
-errors but not the values.
+errors but not the values."""
+_PAPER_ANALYZER = """
 
 data_analyzer runs your script, which keeps nothing between calls. Print what you want to see; plots cannot be shown. \
 Read the rows with json.load(sys.stdin). Each is the target and then the inputs, as in {example}"""
+_EARLIER = "Earlier attempts at this problem found these, best first. Improve on them, or try another form."
 
 ANALYZER = "Runs a Python script, with numpy and scipy, and returns what it prints."
 ANALYZER_CODE = "The script. Its stdin holds the rows as JSON: [[target, input, ...], ...]."
@@ -32,16 +36,28 @@ PAPER_EVALUATOR = "Fits an equation's params to the rows, and returns the errors
 EVALUATOR_EQUATION = "Source that defines equation(). Inputs are numpy arrays, np is imported, params has 10 entries."
 
 
-def opening_messages(problem: EquationProblem, brief: bool = False) -> list[Message]:
-    return _messages(SYSTEM if brief else f"{SYSTEM}\n{RULES}", problem, f"Write it as: {_signature(problem)}")
+Earlier = Sequence[tuple[str, float]]
+"""Equations from other episodes: each one's source and training MAPE."""
 
 
-def paper_messages(problem: EquationProblem, goal: float) -> list[Message]:
+def opening_messages(problem: EquationProblem, brief: bool = False, earlier: Earlier = ()) -> list[Message]:
+    last = f"Write it as: {_signature(problem)}{_listed(earlier)}"
+    return _messages(SYSTEM if brief else f"{SYSTEM}\n{RULES}", problem, last)
+
+
+def paper_messages(
+    problem: EquationProblem, goal: float, analyzer: bool = True, earlier: Earlier = ()
+) -> list[Message]:
     example = [[float(f"{value:.6g}") for value in row] for row in problem.splits["train"][:2]]
     terms = [f"params[{index}] * {name}" for index, name in enumerate(problem.input_names[:9])]
     starter = f"{_signature(problem)}:\n    return {' + '.join(terms)} + params[{len(terms)}]"
-    system = _PAPER_SYSTEM.format(goal=goal, example=example)
-    return _messages(system, problem, f"A linear equation to start from:\n```python\n{starter}\n```")
+    system = _PAPER_SYSTEM.format(goal=goal) + (_PAPER_ANALYZER.format(example=example) if analyzer else "")
+    return _messages(system, problem, f"A linear equation to start from:\n```python\n{starter}\n```{_listed(earlier)}")
+
+
+def _listed(earlier: Earlier) -> str:
+    shown = (f"MAPE {100 * mape:.4g}%:\n```python\n{source}\n```" for source, mape in earlier)
+    return "\n\n".join(["", _EARLIER, *shown]) if earlier else ""
 
 
 def _messages(system: str, problem: EquationProblem, last: str) -> list[Message]:

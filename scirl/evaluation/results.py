@@ -1,0 +1,81 @@
+"""A run as it stands: each trial's submission, and each task's values. It may be unfinished, or still going."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any, Self
+
+from scirl.evaluation import search
+from scirl.evaluation.records import Record
+from scirl.evaluation.run_folder import EvaluationFolder, Ledger
+from scirl.evaluation.settings import EQUATIONS
+from scirl.evaluation.tasks import TaskLabel
+from scirl.reward_fns.regression import ACCURACY_NAMES, METRIC_NAMES, WORST_ERROR
+
+Values = dict[str, dict[str, list[float]]]
+"""By metric and then by task: a value for each repeat."""
+
+
+def is_error(metric: str) -> bool:
+    """Whether a failure counts as 1e300 in it, so that only its median says anything."""
+    split, _, name = metric.rpartition("/")
+    return bool(split) and name in METRIC_NAMES and name not in ACCURACY_NAMES
+
+
+@dataclass(frozen=True)
+class Results:
+    config: Mapping[str, Any]
+    labels: Sequence[TaskLabel]
+    ledger: Ledger
+
+    @classmethod
+    def read(cls, folder: EvaluationFolder) -> Self:
+        return cls(folder.read_config(), folder.read_labels(), Ledger(folder.episodes))
+
+    def trials(self) -> Iterator[tuple[TaskLabel, int]]:
+        return ((label, repeat) for repeat in range(1, self.config["repeats"] + 1) for label in self.labels)
+
+    def iterations(self, label: TaskLabel) -> int:
+        return self.config["search"]["iterations"] if label.environment == EQUATIONS else 1
+
+    def is_over(self, label: TaskLabel, repeat: int) -> bool:
+        return search.is_over(self.ledger.history((label.id, repeat)), self.iterations(label), self.config["protocol"])
+
+    def submission(self, label: TaskLabel, repeat: int) -> Record | None:
+        """An unfinished search gives its best so far: those that finish first are the easy ones."""
+        history = self.ledger.history((label.id, repeat))
+        return search.submission(history) if history else None
+
+    def values(self) -> Values:
+        """A trial with no finished episode has none. One whose answer failed has the worst."""
+        values: Values = defaultdict(lambda: defaultdict(list))
+        for label, repeat in self.trials():
+            if record := self.submission(label, repeat):
+                for metric, value in _measured(label, record).items():
+                    values[metric][label.id].append(value)
+        return dict(values)
+
+    def groups(self) -> dict[str, list[str]]:
+        """The ids in each environment, and in each discipline as `ENVIRONMENT/DISCIPLINE`."""
+        groups: dict[str, list[str]] = defaultdict(list)
+        for label in sorted(self.labels, key=lambda label: label.id):
+            groups[label.environment].append(label.id)
+            if label.discipline:
+                groups[f"{label.environment}/{label.discipline}"].append(label.id)
+        return dict(sorted(groups.items()))
+
+
+def task_means(by_task: Mapping[str, Sequence[float]], ids: Sequence[str]) -> dict[str, float]:
+    return {task_id: fmean(by_task[task_id]) for task_id in ids if task_id in by_task}
+
+
+def _measured(label: TaskLabel, record: Record) -> dict[str, float]:
+    """The paper protocol has no metrics for an equation that fails. Left out, it would raise the means."""
+    worst = {
+        f"{split}/{name}": 0.0 if name in ACCURACY_NAMES else WORST_ERROR
+        for split in label.splits
+        for name in METRIC_NAMES
+    }
+    given = {"reward": record.reward, "failed": float(record.error is not None), **record.metrics}
+    return worst | {metric: value for metric, value in given.items() if value is not None}

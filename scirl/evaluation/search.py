@@ -1,0 +1,65 @@
+"""SR-Scientist's long-horizon search, as functions of a problem's episodes so far. They read training errors alone.
+
+Nothing else is kept between episodes, so a search resumes from its records.
+"""
+
+import math
+import random
+from collections.abc import Sequence
+
+from scirl.evaluation.records import Candidate, Record
+from scirl.evaluation.settings import Search
+
+SOLVED_BELOW = 1e-6
+BUFFER_GAP = 0.005
+
+
+def buffer(history: Sequence[Record], search: Search, seed: int) -> list[Candidate]:
+    """The earlier equations to show, by ascending MAPE. The gap keeps near copies of the best from filling it."""
+    distinct = {candidate.source: candidate for record in history for candidate in record.candidates}
+    ranked = sorted(distinct.values(), key=_mape)
+    if search.buffer == "none":
+        return []
+    if search.buffer == "random":
+        return sorted(random.Random(seed).sample(ranked, min(search.top_k, len(ranked))), key=_mape)
+    kept: list[Candidate] = []
+    for candidate in ranked:
+        if len(kept) < search.top_k and (not kept or _mape(candidate) - _mape(kept[-1]) >= BUFFER_GAP):
+            kept.append(candidate)
+    return kept
+
+
+def next_goal(last: Record, protocol: str) -> float | None:
+    """After an episode that met its goal, the largest power of ten strictly under what it reached."""
+    reached = _reached(last, protocol)
+    if last.goal is None or not 0 < reached < last.goal:
+        return last.goal
+    exponent = math.floor(math.log10(reached)) + 1  # log10 rounds, so come down from above
+    while float(f"1e{exponent}") >= reached:
+        exponent -= 1
+    return float(f"1e{exponent}")
+
+
+def is_over(history: Sequence[Record], iterations: int, protocol: str) -> bool:
+    if len(history) >= iterations:
+        return True
+    return bool(history) and _reached(history[-1], protocol) < min(history[-1].goal or 0, SOLVED_BELOW)
+
+
+def submission(history: Sequence[Record]) -> Record:
+    """The episode whose answer has the lowest training error; of equals, the first."""
+
+    def training_error(record: Record) -> float:
+        return math.inf if (answer := record.answered_with) is None else answer.train["mse"]
+
+    return min(history, key=training_error)
+
+
+def _reached(record: Record, protocol: str) -> float:
+    """Under `robust` the model names its answer, and an equation that it passed over cannot end the search."""
+    counted = record.candidates if protocol == "paper" else filter(None, [record.answered_with])
+    return min(map(_mape, counted), default=math.inf)
+
+
+def _mape(candidate: Candidate) -> float:
+    return candidate.train["mape"]

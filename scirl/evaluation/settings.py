@@ -1,0 +1,107 @@
+"""What an evaluation is, apart from its tasks: the experiment, and how it is carried out."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError
+
+from scirl.agent import Environment, Limits
+from scirl.envs import environment_class, environment_options
+from scirl.errors import ScirlError, describe_invalid
+from scirl.evaluation.models import BASELINE, ToolCalls
+from scirl.evaluation.sampling import Sampling
+
+EQUATIONS, REACTIONS = "equations", "reactions"
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Search(_Section):
+    """SR-Scientist's outer loop, for equation tasks. One iteration is a plain episode."""
+
+    iterations: PositiveInt = 1
+    buffer: Literal["top", "random", "none"] = "top"
+    top_k: NonNegativeInt = 3
+    goal: Annotated[float, Field(gt=0)] | None = None
+    """The MAPE asked for at first. Default: the task's own, or 0.001."""
+    analyzer: bool = True
+
+
+class Experiment(_Section):
+    """All that can change a figure. A run goes on only with the same."""
+
+    model: Annotated[str, Field(min_length=1)]
+    protocol: Literal["robust", "paper"] = "robust"
+    sampling: Sampling = Sampling()
+    tool_calls: ToolCalls = "auto"
+    seed: NonNegativeInt = 0
+    repeats: Annotated[int, Field(ge=1, le=10_000)] = 1
+    noise: Annotated[float, Field(ge=0, le=1)] = 0
+    search: Search = Search()
+    limits: dict[str, Any] = {}
+    """Those that differ from the protocol's own."""
+    options: dict[str, Any] = {}
+    """Each goes to every environment that has it. Those under an environment's name go to that one alone."""
+    memory_mb: PositiveInt = 1024
+
+    @classmethod
+    def of(cls, fields: Mapping[str, Any]) -> Self:
+        try:
+            return cls.model_validate(fields)
+        except ValidationError as error:
+            raise ScirlError(f"Invalid setting: {describe_invalid(error)}. See `scirl eval --help`.") from None
+
+    def limits_for(self, environment: Environment) -> Limits:
+        try:
+            return Limits.model_validate({**environment.default_limits(), **self.limits})
+        except ValidationError as error:
+            known = ", ".join(Limits.model_fields)
+            raise ScirlError(f"Invalid --limit: {describe_invalid(error)}. The limits are {known}.") from None
+
+    def options_for(self, environments: Collection[str]) -> dict[str, dict[str, Any]]:
+        """Checked, and only those that differ from the defaults. Nothing that was asked for goes unused."""
+        if EQUATIONS not in environments and self.search != Search():
+            raise ScirlError(
+                "--iterations, --buffer, --top-k, --goal and --no-analyzer are for equation tasks, and there are none. "
+                "For SciGym's limit on actions, use --option iterations=N."
+            )
+        if self.model == BASELINE and not self.search.analyzer:
+            raise ScirlError("The baseline works through the analyzer. Leave out --no-analyzer, or name a model.")
+        if self.noise and REACTIONS in environments and self.protocol == "paper":
+            raise ScirlError("SciGym's protocol has no noise. Leave out --noise, or use --protocol robust.")
+        known = {key for name in environments for key in environment_class(name).Options.model_fields}
+        if unknown := sorted(map(str, self.options.keys() - known - set(environments))):
+            raise ScirlError(f"These tasks have no --option {unknown[0]}. They have {', '.join(sorted(known))}.")
+        return {name: self._options_of(name) for name in sorted(environments)}
+
+    def _options_of(self, name: str) -> dict[str, Any]:
+        fields, own = environment_class(name).Options.model_fields, self.options.get(name, {})
+        if not isinstance(own, dict):
+            raise ScirlError(f"Write an option of one environment as --option {name}.KEY=VALUE.")
+        given = {key: value for key, value in self.options.items() if key in fields} | own
+        if given.get("protocol", self.protocol) != self.protocol:
+            raise ScirlError("Choose the protocol with --protocol, not --option.")
+        flags: dict[str, Any] = {"protocol": self.protocol}
+        if name == EQUATIONS:
+            flags |= {"goal": self.search.goal} if self.search.goal else {}
+            flags |= {} if self.search.analyzer else {"analyzer": False}
+        elif name == REACTIONS and self.noise:
+            flags["noise"] = self.noise
+        return environment_options(name, given | flags).model_dump(mode="json", exclude_defaults=True)
+
+
+@dataclass(frozen=True)
+class Resources:
+    """Where the work is done, and how much at once. None of it is stored, and it may change on resuming."""
+
+    url: str | None = None
+    api_key: str | None = field(default=None, repr=False)
+    sandbox_urls: tuple[str, ...] = ()
+    allow_unconfined: bool = False
+    concurrency: int | None = None
+    token_budget: int | None = None
+    request_seconds: float = 900
+    outage_seconds: float = 300
