@@ -29,7 +29,7 @@ from scirl.sbml.simulator import Simulator
 @pytest.fixture(scope="module")
 def problems():
     sizes = {(2, 3): 12, (4, 12): 12, (50, 50): 1}
-    tasks = (task for size, count in sizes.items() for task in generate_reaction_tasks(count, 1, reactions=size))
+    tasks = (task for size, count in sizes.items() for task in generate_reaction_tasks(count, 0, reactions=size))
     return list(map(ReactionProblem.from_task, tasks))
 
 

@@ -23,7 +23,7 @@ from typer.testing import CliRunner
 from scirl.agent import Task
 from scirl.cli.data import app
 from scirl.data_prep.reaction_folders import read_reaction_folder
-from scirl.data_prep.reactions import model_import
+from scirl.data_prep.reactions import conversion, model_import
 from scirl.data_prep.reactions.conversion import convert
 from scirl.data_prep.reactions.decontamination import fingerprints
 from scirl.data_prep.reactions.folder_writing import write_reaction_folders
@@ -155,14 +155,73 @@ def with_conversion_factor():
     return sbml(DECAY + "; scale = 3; const scale").replace("<model ", '<model conversionFactor="scale" ')
 
 
+def with_rare_mathml():
+    numbers = '<cn type="rational">1<sep/>3</cn><cn type="e-notation">25<sep/>-1</cn>'
+    wrapped = f"<semantics><apply><times/>{numbers}</apply><annotation>speed</annotation></semantics>"
+    return sbml(DECAY, (2, 4)).replace("<ci> speed </ci>", wrapped)
+
+
+def with_stoichiometry_math():
+    math = '<math xmlns="http://www.w3.org/1998/Math/MathML"><ci>speed</ci></math>'
+    reference = f'<speciesReference species="lactate"><stoichiometryMath>{math}</stoichiometryMath></speciesReference>'
+    return re.sub(r'<speciesReference species="lactate"[^>]*>', reference, sbml(DECAY, (2, 4)))
+
+
+def with_assigned_stoichiometry_and_size():
+    return sbml(
+        "compartment vesicle = 8 * speed; species lactate in vesicle; n = 6 * speed;" + DECAY.replace("> ", "> n ")
+    )
+
+
+def with_an_initial_value_from_a_rate():
+    return sbml(DECAY + "; lactate = 3 * glycolysis")
+
+
+def with_a_reaction_that_has_no_rate():
+    return sbml(DECAY + "; pairing: lactate -> dimer; ; dimer = 0")
+
+
+def with_awkward_ids():
+    return sbml(DECAY + "; model_ = 1; reset = 2; uptake: reset -> model_; reset").replace("model_", "model")
+
+
+def in_level_1():
+    return sbml(DECAY, (1, 2))
+
+
+def in_level_1_version_1():
+    return re.sub(r"(<|</| )species(?=Reference| |=)", r"\1specie", in_level_1()).replace('version="2"', 'version="1"')
+
+
 @pytest.mark.parametrize(
-    "make", [with_local_parameter, with_submodels, with_conversion_factor, lambda: sbml(DECAY, (1, 2))]
+    "make",
+    [
+        with_local_parameter,
+        with_submodels,
+        with_conversion_factor,
+        with_rare_mathml,
+        with_stoichiometry_math,
+        with_assigned_stoichiometry_and_size,
+        with_an_initial_value_from_a_rate,
+        with_a_reaction_that_has_no_rate,
+        with_awkward_ids,
+        in_level_1,
+        in_level_1_version_1,
+    ],
 )
 def test_other_dialects_keep_their_dynamics(make):
     problem = converted(make(), sedml())
     assert_same_curves(make(), problem)
     Simulator(problem.partial)
     assert not re.search(WORDS, problem.truth)
+
+
+@pytest.mark.parametrize("fault", [('value="0.5"', 'value="0.6"'), ('Concentration="0"', 'Concentration="1"')])
+def test_a_model_that_our_own_steps_altered_is_not_kept(fault, monkeypatch):
+    load = conversion.load_sbml
+    monkeypatch.setattr(conversion, "load_sbml", lambda text: load(text.replace(*fault)))
+    with pytest.raises(RejectedError, match="change its dynamics"):
+        converted(sbml(DECAY))
 
 
 def test_faults_in_what_is_removed_cost_nothing():

@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -77,22 +77,28 @@ def holds_models(folder: Path) -> bool:
     return any(_is_archive(file) or _root(_reader(file)) in ("sbml", "sedML") for file in _files_under(folder))
 
 
-def find_models(path: Path) -> Iterator[ModelFile | Rejection]:
+def find_models(*paths: Path) -> Iterator[ModelFile | Rejection]:
     """In a fixed order. Every file that could be a model gives at least one result."""
-    if path.is_dir():
-        files = list(_files_under(path))
-        yield from _models_among({file: _reader(file) for file in files if not _is_archive(file)})
-        for archive in filter(_is_archive, files):
-            yield from _models_in_archive(archive)
-    elif _is_archive(path):
-        yield from _models_in_archive(path)
-    elif _root(_reader(path)) == "sedML":
-        yield from _models_of_plan(path)
-    else:
-        beside = (file for file in sorted(path.parent.iterdir()) if file.suffix.lower() in (".sedml", ".xml"))
-        plans = (_plan(file, _reader(file)) for file in beside if file.is_file() and _root(_reader(file)) == "sedML")
-        plan = next((plan for plan in plans if isinstance(plan, _Plan) and path in plan.models), None)
-        yield _model(path, _reader(path), _name(path), plan)
+    plans_in = cache(_plans_in)  # a shell's *.xml may name a thousand files of one folder
+    for path in paths:
+        if path.is_dir():
+            files = list(_files_under(path))
+            yield from _models_among({file: _reader(file) for file in files if not _is_archive(file)})
+            for archive in filter(_is_archive, files):
+                yield from _models_in_archive(archive)
+        elif _is_archive(path):
+            yield from _models_in_archive(path)
+        elif _root(_reader(path)) == "sedML":
+            yield from _models_of_plan(path)
+        else:
+            yield _model(path, _reader(path), _name(path), plans_in(path.parent).get(path))
+
+
+def _plans_in(folder: Path) -> dict[Path, _Plan]:
+    """By the models that they name."""
+    files = (file for file in sorted(folder.iterdir(), reverse=True) if file.suffix.lower() in XML_SUFFIXES)
+    plans = (_plan(file, _reader(file)) for file in files if file.is_file() and _root(_reader(file)) == "sedML")
+    return {model: plan for plan in plans if isinstance(plan, _Plan) for model in plan.models}
 
 
 def _models_of_plan(path: Path) -> Iterator[ModelFile | Rejection]:

@@ -45,7 +45,7 @@ def import_models(
     pending: deque[Future[Task | Rejection]] = deque()
     with ThreadPoolExecutor(pool.size) as threads:
         try:
-            for found in _named_apart(found for path in paths for found in find_models(path)):
+            for found in _named_apart(find_models(*paths)):
                 pending.append(threads.submit(_result, pool, found, seed, options))
                 if len(pending) > 4 * pool.size:
                     yield pending.popleft().result()
