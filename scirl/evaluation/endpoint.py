@@ -26,7 +26,7 @@ _WORTH_WAITING_FOR = (408, 409, 429, 502, 503, 504, 529)
 _OVERFLOW = re.compile(
     r"context[ _](length|size|window|limit)|maximum (model|prompt|allowed|allowed input) length|max_model_len"
     r"|(prompt|input) is too long|max_tokens must be at least|exceeds the maximum number of tokens"
-    r"|reduce the length of the messages",
+    r"|reduce the length of the messages|max_(completion_)?tokens'? is too large",
     re.IGNORECASE,
 )
 _GREETING = [{"role": "user", "content": "Say yes."}]
