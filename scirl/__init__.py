@@ -4,3 +4,11 @@ Nothing is imported here: the sandbox's warm process and every Ray worker pay fo
 """
 
 __version__ = "0.1.0"
+
+
+def __getattr__(name: str) -> object:
+    if name == "discover":
+        from scirl.evaluation.discovery import discover
+
+        return discover
+    raise AttributeError(f"module 'scirl' has no attribute {name!r}")

@@ -17,7 +17,7 @@ _MAX_RENAMINGS = 720
 
 
 @contextlib.contextmanager
-def _within_sympy() -> Iterator[None]:
+def within_sympy() -> Iterator[None]:
     """sympy has no one error for an expression that it cannot handle."""
     try:
         yield
@@ -27,7 +27,7 @@ def _within_sympy() -> Iterator[None]:
         raise ScirlError(f"sympy cannot handle the expression: {type(error).__name__}: {error}") from None
 
 
-@_within_sympy()
+@within_sympy()
 def law_skeleton(law: str, names: Sequence[str]) -> str:
     """The same for two laws that differ only in their constants and in their inputs' names and order."""
     expression = with_values(parse_law(law, names), names)
@@ -46,13 +46,17 @@ def law_skeleton(law: str, names: Sequence[str]) -> str:
     )
 
 
-@_within_sympy()
+@within_sympy()
 def complexity(text: str, names: Sequence[str]) -> int:
     """The nodes of the expression's tree, once sympy has merged its constants."""
-    return sum(1 for _ in sympy.preorder_traversal(parse_law(text, names)))
+    return node_count(parse_law(text, names))
 
 
-@_within_sympy()
+def node_count(expression: Any) -> int:
+    return sum(1 for _ in sympy.preorder_traversal(expression))
+
+
+@within_sympy()
 def recovers(answer: str, law: str, names: Sequence[str], simplify: bool) -> bool:
     """Whether the answer, over x0, x1, ..., has the law's skeleton. With `simplify`, identities count too."""
     places = [f"x{index}" for index in range(len(names))]
@@ -62,7 +66,7 @@ def recovers(answer: str, law: str, names: Sequence[str], simplify: bool) -> boo
     pair = parse_law(answer, places), with_values(parse_law(law, names), names).xreplace(renaming)
     rewritings = (sympy.S, sympy.together, _as_if_positive, sympy.simplify)[: None if simplify else 1]
     for rewrite in rewritings:
-        with contextlib.suppress(ScirlError), _within_sympy():
+        with contextlib.suppress(ScirlError), within_sympy():
             if skeleton(rewrite(pair[0])) == skeleton(rewrite(pair[1])):
                 return True
     return False

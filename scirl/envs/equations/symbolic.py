@@ -1,7 +1,5 @@
 """Complexity and symbolic recovery. sympy can take any time at all, so it runs in a worker with a deadline."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from scirl.agent.patience import renewal
@@ -21,13 +19,13 @@ _POOL = WorkerPool("sympy", size=1)
 async def symbolic_metrics(
     problem: EquationProblem, traced: Fit, inputs: np.ndarray, nmse: float | None
 ) -> dict[str, float | None]:
-    """`traced` has the predictions for `inputs`. An expression counts only if it gives those same values."""
+    """`traced` has the predictions for `inputs`."""
     from scirl.envs.equations import skeletons
 
     names = [f"x{index}" for index in range(len(problem.inputs))]
     complexity, recovered = None, False
     try:
-        if traced.expressions and _agrees(traced, names, inputs):
+        if is_faithful(traced, inputs):
             whole, pruned = traced.expressions
             options = {"cpu_seconds": CPU_SECONDS, "on_progress": renewal()}
             complexity = await _POOL.run(skeletons.complexity, whole, names, **options)  # type: ignore[arg-type]
@@ -42,11 +40,13 @@ async def symbolic_metrics(
     return {"complexity": complexity, "symbolic_recovery": float(recovered) if problem.law else None}
 
 
-def _agrees(traced: Fit, names: Sequence[str], inputs: np.ndarray) -> bool:
+def is_faithful(traced: Fit, inputs: np.ndarray) -> bool:
+    """Whether it has expressions, and they give the values that its code gave for `inputs`."""
+    names = [f"x{index}" for index in range(inputs.shape[1])]
     finite = np.isfinite(traced.predictions)
     wanted = traced.predictions[finite]
     with np.errstate(all="ignore"):
-        return bool(finite.any()) and all(
+        return bool(traced.expressions and finite.any()) and all(
             np.sqrt(np.mean((evaluate_law(text, names, inputs[finite]) - wanted) ** 2))
             <= 1e-3 * np.std(wanted) + 1e-9 * np.abs(wanted).max()
             for text in traced.expressions

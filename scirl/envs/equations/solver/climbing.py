@@ -8,7 +8,7 @@ import numpy as np
 
 from .scanning import Scanner
 from .shapes import EXPONENTS, FREE_POWER, POWER, SHAPES, SHIFT, Factor, Term, form_of, is_logarithm, product
-from .sums import EXACT, Data, Sum, lengths, orthonormal
+from .sums import Data, Sum, lengths, orthonormal
 
 MOST_TERMS = 11
 MOST_CONSTANTS = 24
@@ -49,7 +49,11 @@ class Climber:
     @property
     def solved(self) -> bool:
         """A long sum can be exact on the rows without being the law."""
-        return self.best.error < 30 * EXACT and len(self.best.terms) <= 5 and self.best.visits >= _SECOND_THOUGHTS
+        return (
+            self.best.error < 30 * self.data.exact
+            and len(self.best.terms) <= 5
+            and self.best.visits >= _SECOND_THOUGHTS
+        )
 
     def climb(self, work: float) -> None:
         end = self.data.work + work
@@ -62,7 +66,7 @@ class Climber:
     def _start(self) -> tuple[Sum, list[Term]]:
         """A sum to grow, and the terms that were taken out of it."""
         random, draw = self._random, self._random.random()
-        if self.best.visits < (_SECOND_THOUGHTS if self.best.error < 30 * EXACT else 0):
+        if self.best.visits < (_SECOND_THOUGHTS if self.best.error < 30 * self.data.exact else 0):
             parent = self.best
         elif draw < 0.15 or len(self._seen) < 2:
             return self._fresh(), []
@@ -92,7 +96,7 @@ class Climber:
 
     def _grow(self, now: Sum, removed: list[Term], end: float) -> None:
         for step in range(MOST_TERMS):
-            if self.data.work >= end or len(now.terms) > MOST_TERMS or now.error <= EXACT:
+            if self.data.work >= end or len(now.terms) > MOST_TERMS or now.error <= self.data.exact:
                 break
             candidates = self._scanner.next_terms(now, removed, 5)
             if not step and len(removed) == 1:

@@ -35,7 +35,7 @@ class Solver:
     def __init__(self, inputs: Sequence[str], seed: int, turns: int, effort: float, fallback: Policy) -> None:
         self._inputs, self._seed, self._fallback = list(inputs), seed, fallback
         self._stages = min(math.ceil(_STAGES * effort), turns - _CLOSING_TURNS)
-        self._work = _WORK_PER_STAGE * min(_STAGES * effort, 1)
+        self._work = _WORK_PER_STAGE * _STAGES * effort / math.ceil(_STAGES * effort)
         self._stage = 0
         self._state: dict[str, Any] = {}
         self._sources: list[str] | None = None

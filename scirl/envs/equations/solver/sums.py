@@ -10,8 +10,7 @@ from scipy.linalg.lapack import dgeqrf, dorgqr, dposv, dtrtrs
 
 from .shapes import CONSTANT_COST, Factor, Term, arguments_of, factor_cost, form_of, is_logarithm
 
-EXACT = 1e-13
-"""No lower error counts as better."""
+_EXACT_IF_SINGLE, _EXACT_IF_DOUBLE = 1e-13, 1e-19
 _MOST_EVIDENCE = 120
 """Rows past this many do not justify a further term: each must lower the error by a tenth or so."""
 _NUDGE = 1e-6
@@ -72,6 +71,9 @@ class Data:
         """The typical residual, in the target's unit, that counts as an error of 1."""
         self.weights = self.weights / slope(targets)
         self.targets = function(targets) * self.weights
+        is_rounded = all(value in (float(np.float32(value)), float(f"{value:.10g}")) for value in targets[:20].tolist())
+        self.exact = _EXACT_IF_SINGLE if is_rounded else _EXACT_IF_DOUBLE
+        """No lower error counts as better."""
         self.work = 0.0
         self._fixed = functools.lru_cache(4096)(self._values)
 
@@ -93,7 +95,7 @@ class Data:
         found = self._solve(list(terms))
         damping = 1e-3
         for _ in range(steps):
-            if found is None or found[0].error < EXACT / 1e4 or not len(tangents := self._tangents(found[0])):
+            if found is None or found[0].error < self.exact / 1e4 or not len(tangents := self._tangents(found[0])):
                 break
             now, basis = found
             slopes = tangents - (tangents @ basis.T) @ basis
@@ -157,7 +159,7 @@ class Data:
             return Sum(found.terms)
         # Rows at the far ends have a leverage near 1 under any law, and would decide alone.
         kept = np.maximum(1 - np.einsum("ij,ij->j", span, span), 0.02 if self.rows < 40 else 0.3)
-        found.error = max(np.mean((found.residual / kept) ** 2), EXACT)
+        found.error = max(np.mean((found.residual / kept) ** 2), self.exact)
         found.cost = self.cost(found.terms) - self._saved_by_rounding(found)
         found.score = self.description_length(found.error, found.cost)
         return found

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from .shapes import CONSTANT_COST, POWER, SHAPES, Factor, is_logarithm
-from .sums import EXACT, LINKS, ROUND_VALUES, Data, Sum
+from .sums import LINKS, ROUND_VALUES, Data, Sum
 
 
 def expression(found: Sum, data: Data) -> str:
@@ -44,7 +44,7 @@ def _rounded_where_possible(found: Sum, data: Data) -> np.ndarray:
         left = data.targets - values @ found.columns
         basis = found.columns[places].T / scales[places]
         values[places] = np.linalg.lstsq(basis, left, rcond=None)[0] / scales[places]
-        return values, max(np.mean((data.targets - values @ found.columns) ** 2), EXACT / 1e6)
+        return values, max(np.mean((data.targets - values @ found.columns) ** 2), data.exact / 1e6)
 
     error = refitted(coefficients, free)[1]
     for index in range(len(found.terms)):

@@ -1,0 +1,117 @@
+"""Plays one episode on the table, and weighs up every equation that came up in it."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from scirl.agent import Episode, Limits, Sandbox, run_episode
+from scirl.data_prep.notes import Notes
+from scirl.envs import make_environment
+from scirl.envs.equations import fitting
+from scirl.envs.equations.source import equation_in_argument
+from scirl.envs.equations.symbolic import is_faithful
+from scirl.errors import ScirlError, ServiceError, describe_invalid
+from scirl.evaluation.discovery.expressions import judged_equation
+from scirl.evaluation.discovery.result import Discovery, Equation
+from scirl.evaluation.discovery.study import Study
+from scirl.evaluation.models import BASELINE, open_model
+from scirl.sandbox.client import HttpSandbox
+from scirl.sandbox.server import embedded_server
+from scirl.workers import WorkerPool
+
+_CALL_SECONDS = 120
+_SYMPY_SECONDS = 20
+_ALTERNATIVES = 3
+"""Of each kind, simpler and more accurate."""
+_WORTH_A_LOOK = 0.8
+
+
+class Search(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    model: str = BASELINE
+    url: str | None = None
+    seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
+    effort: Annotated[float, Field(gt=0, le=100)] = 1
+    """Scales the baseline's budget."""
+    turns: Annotated[int, Field(ge=1, le=1000)] = 25
+    """A language model's."""
+    allow_unconfined: bool = False
+
+    @classmethod
+    def of(cls, settings: Mapping[str, Any]) -> Self:
+        try:
+            return cls.model_validate(settings)
+        except ValidationError as error:
+            raise ScirlError(f"Invalid setting: {describe_invalid(error)}.") from None
+
+
+async def search(study: Study, settings: Search, notes: Notes) -> Discovery:
+    if settings.model == BASELINE:
+        if settings.url:
+            raise ScirlError("A --url needs the name of the --model that is served there.")
+        limits = Limits(turns=1000, call_seconds=_CALL_SECONDS, episode_seconds=10**6)  # only its own budget ends it
+    else:
+        limits = Limits(turns=settings.turns, tokens=10**6, turn_tokens=8192)
+    async with (
+        embedded_server(1, allow_unconfined=settings.allow_unconfined) as server,
+        HttpSandbox([server.url], token=server.token) as sandbox,
+        open_model(settings.model, settings.url, note=notes) as policy_for,
+    ):
+        environment = make_environment(study.problem.to_task("table"), sandbox, {"search_effort": settings.effort})
+        episode = await run_episode(environment, policy_for(environment, settings.seed, limits), limits)
+        if episode.lost:
+            raise ScirlError(f"The search failed: {episode.error}")
+        with contextlib.closing(WorkerPool("sympy", 1)) as pool:
+            found = {source: await _judged(source, study, sandbox, pool) for source in dict.fromkeys(_sources(episode))}
+    equations = [equation for equation in found.values() if equation]
+    if not equations:
+        reason = episode.error or "its answer cannot be written as one expression."
+        raise ScirlError(f"The model {settings.model} gave no equation: {reason} Try another, or more --turns.")
+    if not (chosen := found.get(episode.answer or "")):
+        notes("The model's answer cannot be written as one expression, so the best that it evaluated is shown.")
+        chosen = min(equations, key=_training_error)
+    return Discovery(**vars(chosen), study=study, alternatives=_alternatives(chosen, equations))
+
+
+def _sources(episode: Episode) -> Iterator[str]:
+    yield from filter(None, [episode.answer])
+    for message in episode.messages:
+        for call in message.get("tool_calls", ()):
+            source = call["function"]["arguments"].get("equation")
+            if call["function"]["name"] == "equation_evaluator" and isinstance(source, str):
+                yield equation_in_argument(source)
+
+
+async def _judged(source: str, study: Study, sandbox: Sandbox, pool: WorkerPool) -> Equation | None:
+    """The source runs only in the sandbox. What is kept is the expression that was traced there."""
+    train = study.problem.splits["train"]
+    try:
+        traced = await fitting.run(sandbox, source, train[:, 1:], _CALL_SECONDS, trace=True, targets=train[:, 0])
+        if is_faithful(traced, train[:, 1:]):
+            return await pool.run(judged_equation, traced.expressions[1], study, cpu_seconds=_SYMPY_SECONDS)
+    except ServiceError:
+        raise
+    except (fitting.EquationError, ScirlError):
+        pass
+    return None
+
+
+def _training_error(equation: Equation) -> float:
+    return equation.metrics["train/nmse"]
+
+
+def _alternatives(chosen: Equation, equations: list[Equation]) -> list[Equation]:
+    """Those that no simpler one beats, by the training rows alone."""
+    front: list[Equation] = []
+    for equation in sorted(equations, key=lambda each: (each.complexity, _training_error(each))):
+        if equation.expression.free_symbols and (
+            not front or _training_error(equation) < _WORTH_A_LOOK * _training_error(front[-1])
+        ):
+            front.append(equation)
+    simpler = [each for each in front if each.complexity < chosen.complexity]
+    closer = [each for each in front if each.complexity > chosen.complexity]
+    closer = [each for each in closer if _training_error(each) < _WORTH_A_LOOK * _training_error(chosen)]
+    return simpler[-_ALTERNATIVES:] + closer[:_ALTERNATIVES]
