@@ -2,7 +2,7 @@
 
     .venv/bin/python benchmarks/reactions_baseline.py TASKS... [--protocol paper] [--tokenizer NAME --template FILE]
 
-With a tokenizer it also counts each episode's tokens: the prompt with its tools, and all that follows.
+With a tokenizer it also counts each episode's tokens: the prompt with its tools, the experiments, and the rest.
 """
 
 import argparse
@@ -22,11 +22,13 @@ METRICS = ("observe_smape", "perturbed_smape", "rp_f1", "rpm_f1", "reaction_f1")
 TURNS = 20
 
 
-def tokens(template: ChatTemplate, environment: Environment, episode: Episode) -> tuple[int, int]:
+def tokens(template: ChatTemplate, environment: Environment, episode: Episode) -> tuple[int, int, int]:
+    """Of the prompt, of the experiments with their calls, and of the rest."""
     schemas = [tool.schema for tool in environment.tools()]
-    texts = template.render(episode.messages[:2], schemas), template.render(episode.messages, schemas, prompt=False)
-    prompt, whole = (len(template.tokenizer.encode(text, add_special_tokens=False)) for text in texts)
-    return prompt, whole - prompt
+    experiments = sum(message.get("name") == "run_experiment" for message in episode.messages)
+    texts = (template.render(episode.messages[:end], schemas, prompt=False) for end in (2, 2 + 2 * experiments, None))
+    prompt, observed, whole = (len(template.tokenizer.encode(text, add_special_tokens=False)) for text in texts)
+    return prompt, observed - prompt, whole - observed
 
 
 def load_template(name: str, template: Path | None) -> ChatTemplate:
@@ -65,7 +67,9 @@ async def main() -> None:
             )
             line += f", tools {episode.timings['tools']:.0f} s, scoring {episode.timings['scoring']:.0f} s"
             if template:
-                line += ", {} experiments, {} + {} tokens".format(experiments, *tokens(template, environment, episode))
+                line += ", {} experiments, {} + {} + {} tokens".format(
+                    experiments, *tokens(template, environment, episode)
+                )
             print(line, episode.error or "", flush=True)
     for name, scores in rows.items():
         means = ", ".join(f"{key} {mean(row[key] or 0 for row in scores):.4f}" for key in ("reward", *METRICS))

@@ -36,7 +36,7 @@ async def test_an_episode_fits_its_constants_and_ends_on_submit():
     submit = Turn(tool_calls=[ToolCall("submit", {"model": REACTIONS}), ToolCall("run_experiment")])
     episode = await play(OBSERVE, PERTURB, call("test_hypothesis", reactions=REACTIONS), submit)
     first, _, report, submitted, late = observations(episode)
-    assert first.startswith("Experiment 1 of 10\nt: 0 0.1 0.3 1 3 6 10\nA: 2 1.86 ")
+    assert first.startswith("Experiment 1 of 10\nt: 0 0.1 0.4 1.5 4.5 10\nA: 2 1.86 ")
     assert report.endswith("Km=0.6, k1=0.272, k2=0.9, k3=0.15")
     assert (submitted, late) == ("Submitted.", "Not run: the episode is over.")
     assert (episode.stop_reason, episode.counts.turns, episode.reward) == (StopReason.ANSWERED, 4, 1)
@@ -98,9 +98,9 @@ async def test_bad_experiments_are_refused_with_their_cause_and_not_counted():
 async def test_knockout_duration_and_choice_of_species():
     (reply,) = observations(await play(call("run_experiment", knockout=["B"], duration=2, show=["B", "A"])))
     assert reply.splitlines()[1:4] == [
-        "t: 0 0.02 0.06 0.2 0.6 1.2 2",
-        "B: 0 0 0 0 0 0 0",
-        "A: 2 2 2.01 2.03 2.09 2.18 2.3",
+        "t: 0 0.02 0.08 0.3 0.9 2",
+        "B: 0 0 0 0 0 0",
+        "A: 2 2 2.01 2.05 2.14 2.3",
     ]
 
 

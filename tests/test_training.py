@@ -208,6 +208,7 @@ async def test_lost_episodes_are_left_out_and_an_outage_stops_the_run(copy_of_sm
 
     async with fake_server(unreliable) as url:
         impatient = ["limits.call_seconds=3", "limits.grace_seconds=27"]
+        impatient.append("groups.max_lost_share=0.1")  # a batch's reaction episodes need no sandbox, and survive
         command = Command(run, "trainer.total_training_steps=100", f"sandbox.urls=[{url}]", *impatient)
         assert await asyncio.to_thread(command.finish) == 1
 

@@ -17,9 +17,9 @@ Script = Generator[Turn, str, None]
 """Yields a turn, and is sent the reply to it."""
 
 _TURNS_TO_REGRESS = 8
-_TURNS_AFTER_EXPERIMENTS = 5
-_CHANGED_SPECIES = 8
-_MOST_REACTIONS = 24
+_TURNS_AFTER_EXPERIMENTS = 4
+_CHANGED_SPECIES = 5
+_MOST_REACTIONS = 12
 _DURATIONS = (1, 0.1, 1, 0.01)
 _NAME = re.compile(r"[A-Za-z_]\w*")
 
@@ -106,31 +106,29 @@ class ToolBaseline(_Scripted):
 
     def _regressed(self, rows: Mapping[str, list[float]]) -> Generator[Turn, str, list[str]]:
         peaks = {name: max(values) for name, values in rows.items()}
-        for number in range(1, min(self._budget, self._turns - _TURNS_AFTER_EXPERIMENTS)):
+        done = 1
+        for number in range(1, self._turns - _TURNS_AFTER_EXPERIMENTS):
+            if done == self._budget:
+                break
             duration = float(short(_DURATIONS[number % len(_DURATIONS)] * self._span, 6))
-            yield _call("run_experiment", initial=self._random_start(peaks), duration=duration)
+            reply = yield _call("run_experiment", initial=self._random_start(peaks), duration=duration)
+            done += reply.startswith("Experiment")
         code = (
             f"{_regression()}\n"
             "still = species.constant | species.ruled\n"
             "moving, fixed = (list(species.index[~still & (species.boundary == held)]) for held in (False, True))\n"
             f"for found in regress(experiments.values(), moving, fixed, {_MOST_REACTIONS}):\n"
-            "    print('%s;%s;%.3g' % found)"
+            "    print('%s;%s' % found[:2])"
         )
-        found = re.findall(r"^(.*->.*);(.*);([\d.e+-]+)$", (yield _call("python", code=code)), re.MULTILINE)
-        sizes = sorted({math.ceil(len(found) * share) for share in (0.5, 0.75, 1)} - {0})
+        found = re.findall(r"^(.*->.*);(.*)$", (yield _call("python", code=code)), re.MULTILINE)
+        sizes = sorted({math.ceil(len(found) * share) for share in (0.6, 1)} - {0})
         return ["\n".join(self._written(number, *one) for number, one in enumerate(found[:size], 1)) for size in sizes]
 
-    def _written(self, number: int, equation: str, law: str, factor: str) -> str:
+    def _written(self, number: int, equation: str, law: str) -> str:
         written = self._concentrations()
+        law = re.sub(r"/\([\d.e+-]+ \+", f"/({self._constant('K', number)} +", law)
         law = _NAME.sub(lambda name: written.get(name[0], name[0]), law)
-        constant, guesses = self._constant("k", number), ""
-        if half := re.search(r"/\(([\d.e+-]+) \+", law):
-            law, guesses = (
-                law.replace(half[0], f"/({self._constant('K', number)} +"),
-                f"; {self._constant('K', number)} ~ {half[1]}",
-            )
-        guess = float(factor) * self._species[_NAME.findall(equation)[0]].volume
-        return f"{equation.strip()}; {constant}{law}; {constant} ~ {short(guess)}{guesses}"
+        return f"{equation.strip()}; {self._constant('k', number)}{law}"
 
     def _guess(self, rows: Mapping[str, list[float]]) -> str:
         trends = {name: values[-1] - values[0] for name, values in rows.items() if name in self._moving}
@@ -182,7 +180,7 @@ def _markdown(action: str, language: str, text: str) -> Turn:
 
 
 def _rows(summary: str) -> dict[str, list[float]]:
-    lines = re.findall(r"^(\w+):((?: -?\d[\d.]*(?:e-?\d+)?){7})$", summary, re.MULTILINE)
+    lines = re.findall(r"^(\w+):((?: -?\d[\d.]*(?:e-?\d+)?){6})$", summary, re.MULTILINE)
     return {name: [float(cell) for cell in cells.split()] for name, cells in lines}
 
 
@@ -197,4 +195,5 @@ def _peaks_in_table(reply: str) -> dict[str, float]:
 @functools.cache
 def _regression() -> str:
     source = (Path(__file__).with_name("programs") / "regression.py").read_text(encoding="utf-8")
-    return re.sub(r'(?s)""".*?"""\s*', "", source)
+    # Without docstrings, comments and annotations, so that the call fits a turn.
+    return re.sub(r'(?s)""".*?"""\s*|: (?:Any|list\[\w+\])| -> Any| *#[^\n]*\n|from typing import Any\n', "", source)

@@ -7,10 +7,10 @@ import numpy as np
 from scirl.reward_fns.trajectories import STILL_SHARE, species_sizes
 from scirl.sbml.experiment import Fit, Trajectory
 
-DEFAULT_SHOWN = 10
+DEFAULT_SHOWN = 8
 MAX_SHOWN = 20
 
-_ROWS = np.array([0, 1, 3, 10, 30, 60, 100])
+_ROWS = np.array([0, 1, 4, 15, 45, 100])
 _SHOWN_ERRORS = 12
 _SHOWN_CONSTANTS = 40
 _PAPER_ROWS = 50

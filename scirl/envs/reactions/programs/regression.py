@@ -45,15 +45,16 @@ def regress(tables: Any, moving: list[str], fixed: list[str], most: int) -> list
         root = np.linalg.cholesky(gram + 1e-9 * np.eye(len(b)))
         w = nnls(root.T, np.linalg.solve(root, b), maxiter=999)[0]
         size = sum(6 + len(rates[pick][0]) + bool(rates[pick][1]) for pick in picks)
-        cost = np.log(1e-4 + abs(1 - (2 * w @ b - w @ gram @ w) / total)) + 0.05 * size / n
+        cost = np.log(1e-4 + abs(1 - (2 * w @ b - w @ gram @ w) / total)) + 0.003 * size
         return cost, terms, w, w / lengths / norms[picks], (reach - overlap[:, picks] * w @ ways) / spread
 
     def parts(items: Any) -> Any:
         return [part for size in range(3) for part in combinations(sorted(items), size)]
 
     best: Any = (0, [], [], [], reach / spread)
+    now = best
     for _ in range(2 * most):
-        terms, pull, offers = best[1], best[4], []
+        terms, pull, offers = now[1], now[4], []
         for pick, (reads, _) in enumerate(rates):
             for used in parts({i for i in reads if i < n}):
                 for made in parts(set(np.argsort(-pull[pick] * spread)[:3].tolist()) - set(used)):
@@ -61,7 +62,8 @@ def regress(tables: Any, moving: list[str], fixed: list[str], most: int) -> list
                         gain = sum(pull[pick, i] for i in made) - sum(pull[pick, i] for i in used)
                         offers.append((-gain / sum(spread[i] ** -2 for i in used + made) ** 0.5, (pick, used, made)))
         trials = [[*terms, term] for _, term in sorted(offers)[: 30 * (len(terms) < most)]]
-        for k, (pick, used, made) in enumerate(terms):
+        # After a step that did not help, only add: a source and a sink may help only together.
+        for k, (pick, used, made) in enumerate(terms if now is best else []):
             rest = terms[:k] + terms[k + 1 :]
             others = [
                 p for p, (reads, _) in enumerate(rates) if set(used) <= set(reads) and set(reads) & set(rates[pick][0])
@@ -71,10 +73,11 @@ def regress(tables: Any, moving: list[str], fixed: list[str], most: int) -> list
                 for both in parts({i for i in rates[pick][0] if i < n}):
                     merged = [(pick, both, side) for side in parts({*made, *twin[2]} - set(both)) if both or side]
                     trials += [[t for t in rest if t != twin] + [term] for term in merged]
-        step = min(map(solve, filter(None, trials)), key=lambda one: one[0], default=best)
-        if step[0] >= best[0]:
+        steps = sorted(map(solve, filter(None, trials)), key=lambda one: one[0])
+        now = next((one for one in steps if one[0] < best[0] or len(one[1]) > len(terms)), None)
+        if now is None or len(now[1]) > len(best[1]) + 3:
             break
-        best = step
+        best = now if now[0] < best[0] else best
     found = []
     for _, (pick, *sides), factor in sorted(zip(best[2], best[1], best[3], strict=True), reverse=True):
         reads, half = rates[pick]
