@@ -12,8 +12,6 @@ from .sums import Data, Sum, lengths, orthonormal
 
 MOST_TERMS = 11
 MOST_CONSTANTS = 24
-_SECOND_THOUGHTS = 6
-"""Tries at a simpler sum, once an exact one is found."""
 
 
 class Climber:
@@ -48,12 +46,12 @@ class Climber:
 
     @property
     def solved(self) -> bool:
-        """A long sum can be exact on the rows without being the law."""
-        return (
-            self.best.error < 30 * self.data.exact
-            and len(self.best.terms) <= 5
-            and self.best.visits >= _SECOND_THOUGHTS
-        )
+        """A sum can be exact on the rows without being the law. The longer it is, the more tries at a simpler one."""
+        return self._is_exact and len(self.best.terms) <= 5 and self.best.visits >= self.best.cost**2 / 60
+
+    @property
+    def _is_exact(self) -> bool:
+        return self.best.error < 30 * self.data.exact
 
     def climb(self, work: float) -> None:
         end = self.data.work + work
@@ -66,7 +64,7 @@ class Climber:
     def _start(self) -> tuple[Sum, list[Term]]:
         """A sum to grow, and the terms that were taken out of it."""
         random, draw = self._random, self._random.random()
-        if self.best.visits < (_SECOND_THOUGHTS if self.best.error < 30 * self.data.exact else 0):
+        if self._is_exact and draw > 0.5:
             parent = self.best
         elif draw < 0.15 or len(self._seen) < 2:
             return self._fresh(), []
