@@ -105,7 +105,8 @@ class Discovery(Equation):
         lines += [
             f"{target} = {self.text}",
             f"LaTeX: {sympy.latex(sympy.Symbol(target))} = {self.latex}",
-            *(f"  {name} is {label}" for name in study.headers if (label := study.label(name)) != name),
+            *(f"  {name} is the column {header!r}" for name, header in study.headers.items() if header != name),
+            *(f"  {name} is in {unit}" for name, unit in study.units.items()),
             f"{where}: NMSE {_shown(error)}, mean relative error {_shown(self.metrics['test/mape'], 100)}%.",
         ]
         if study.leave_one_out:
