@@ -3,4 +3,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 bash launch/setup.sh
-exec .venv/bin/python -m pytest "$@"
+[[ $# -gt 0 ]] && exec .venv/bin/python -m pytest "$@"
+# Each training run needs the machine to itself.
+.venv/bin/python -m pytest -m "not slow" --numprocesses 2 --dist loadfile --durations=10
+exec .venv/bin/python -m pytest -m slow --durations=10

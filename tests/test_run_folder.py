@@ -1,4 +1,5 @@
 import pytest
+from omegaconf import OmegaConf, open_dict
 
 from scirl.agent import Episode
 from scirl.errors import ScirlError
@@ -125,3 +126,18 @@ def test_a_step_that_was_saved_but_not_logged_is_made_up(tmp_path):
     (row,) = run.read_metrics()
     assert (row["step"], row["train/reward"], row["held_out/reward"]) == (2, 0.25, 0.5)
     assert not evaluation_due(settings, run, steps=9)
+
+
+def test_a_run_from_before_there_were_options_resumes_with_its_prompts(tmp_path):
+    old = load_recipe("quickstart")
+    with open_dict(old):
+        del old["environments"], old["protocol"]
+        for key in set(old.generated_tasks) - {"train", "held_out", "rows"}:
+            del old.generated_tasks[key]
+    run = RunFolder(tmp_path)
+    run.config.write_text(f"# scirl run, format_version: 1\n{OmegaConf.to_yaml(old)}")
+    (run.checkpoint(1) / "actor").mkdir(parents=True)
+    (run.checkpoints / "latest_checkpointed_iteration.txt").write_text("1")
+    for recipe in (str(run.config), "quickstart"):
+        with run.claim(load_recipe(recipe)):
+            assert run.read_config().environments.equations.brief is True

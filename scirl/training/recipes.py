@@ -1,5 +1,6 @@
 """Turns a recipe and overrides into one resolved config."""
 
+import functools
 import importlib.util
 import json
 from collections.abc import Sequence
@@ -42,7 +43,7 @@ def load_recipe(recipe: str, overrides: Sequence[str] = ()) -> DictConfig:
     try:
         groups = [text for text in overrides if text.startswith("model_engine=")]
         config = _compose(path, groups)
-        checker = KeyChecker(_compose(RECIPE_FOLDER / "cpu.yaml", groups), verl_folder())
+        checker = _key_checker(*groups)
         checker.check_tree(config)
         checked = [_checked_override(text, checker) for text in overrides if text not in groups]
         if checked:
@@ -51,6 +52,11 @@ def load_recipe(recipe: str, overrides: Sequence[str] = ()) -> DictConfig:
     except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError) as error:
         reason = " ".join(str(error).split("\n\n")[0].split())
         raise ScirlError(f"The recipe {recipe} cannot be composed: {reason}") from None
+
+
+@functools.cache
+def _key_checker(*groups: str) -> KeyChecker:
+    return KeyChecker(_compose(RECIPE_FOLDER / "cpu.yaml", groups), verl_folder())
 
 
 def with_defaults(config: DictConfig) -> DictConfig:
