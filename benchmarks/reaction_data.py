@@ -14,7 +14,7 @@ import zipfile
 from collections import Counter
 from pathlib import Path
 
-from scirl.data_prep.reactions.checking import check_all_tasks
+from scirl.data_prep.checking import check_tasks
 from scirl.data_prep.reactions.conversion import convert
 from scirl.data_prep.reactions.decontamination import fingerprints
 from scirl.data_prep.reactions.generator import generate_reaction_tasks
@@ -43,7 +43,7 @@ def measure_generator(scale: float, benchmark: set[str]) -> None:
             started = time.process_time()
         marks = [frozenset(fingerprints(task)) for task in tasks]
         alike = sum(not benchmark.isdisjoint(mark) for mark in marks) if benchmark else "-"
-        findings = dict(check_all_tasks(tasks[:scored]).findings) or "none"
+        findings = dict(check_tasks(tasks[:scored]).findings) or "none"
         speed = f"{statistics.median(times):.0f} | {max(times):.0f}"
         print(f"| {sizes} | {count} | {speed} | {len(set(marks))} | {alike} | {scored} | {findings} |", flush=True)
 
@@ -74,7 +74,7 @@ def measure_import(paths: list[Path]) -> None:
     results = list(import_models(paths, options=ModelOptions(workers=1)))
     outcomes = Counter(result.reason if isinstance(result, Rejection) else "kept" for result in results)
     print(f"Import: {dict(outcomes)} in {cpu_seconds() - started:.1f} s", flush=True)
-    findings = check_all_tasks(result for result in results if not isinstance(result, Rejection)).findings
+    findings = check_tasks(result for result in results if not isinstance(result, Rejection)).findings
     print(f"Findings: {dict(findings) or 'none'}")
 
 

@@ -164,7 +164,8 @@ def test_check_finds_each_fault(folder):
     result = data("check", "t.parquet", "--json")
     report = json.loads(result.stdout)
     assert (result.exit_code, report["environments"]) == (1, {"equations": 7, "other": 1})
-    assert {kind: [f["id"] for f in found] for kind, found in (report["faults"] | report["warnings"]).items()} == {
+    findings = report["faults"] | report["warnings"]
+    assert {kind: [f["id"] for f in found] for kind, found in findings.items() if found} == {
         "invalid": ["empty"],
         "duplicate_id": ["good"],
         "constant_target": ["flat"],

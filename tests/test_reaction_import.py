@@ -445,7 +445,7 @@ def test_the_command_imports_a_folder_beside_a_table_and_reports_the_rest():
         (["m.xml", "--seconds", "0"], "--seconds must be"),
         (["m.xml", "--min-reactions", "5", "--max-reactions", "4"], "--min-reactions must be"),
         (["m.xml", "--rejections", "m.xml"], "must name a .jsonl"),
-        (["t.csv", "--max-reactions", "4"], "applies only to SBML"),
+        (["t.csv", "--max-reactions", "4"], "has no effect on a table"),
         (["bad.omex"], r"No model in bad.omex can be a task \(1 bad_archive\)"),
     ],
 )

@@ -6,12 +6,9 @@ from typing import Annotated
 
 import typer
 
-from scirl.errors import ScirlError
+from scirl.cli import table_flags
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Import, generate, check and decontaminate tasks.")
-
-_Target = Annotated[str | None, typer.Option(metavar="COLUMN", help="Default: the last column of numbers.")]
-_Decimal = Annotated[str | None, typer.Option(metavar="point|comma", help="Settles numbers such as 1,234.")]
 
 
 @app.command("import")
@@ -23,7 +20,7 @@ def import_(
         list[str] | None,
         typer.Option(metavar="NAME", help="Part of a published set, such as lsr_synth or small. Repeatable."),
     ] = None,
-    target: _Target = None,
+    target: table_flags.Target = None,
     seed: Annotated[int, typer.Option(help="Of a table's split, the Feynman rows, and a model's new ids.")] = 0,
     rows: Annotated[
         int | None, typer.Option(help="Rows to keep of a table, or training rows to draw per Feynman formula.")
@@ -32,23 +29,17 @@ def import_(
     ood: Annotated[str | None, typer.Option(metavar="COLUMN", help="Hold out the far end of this input.")] = None,
     ood_share: Annotated[float, typer.Option(help="Share of the rows that --ood holds out.")] = 0.1,
     ood_end: Annotated[str, typer.Option(metavar="high|low", help="Which end --ood holds out.")] = "high",
-    describe: Annotated[
-        list[str] | None, typer.Option(metavar="COLUMN=TEXT", help="Tell the model what a variable is. Repeatable.")
-    ] = None,
+    describe: table_flags.Describe = None,
     noise: Annotated[float | None, typer.Option(metavar="SD", help="The target's known standard deviation.")] = None,
     law: Annotated[str | None, typer.Option(metavar="EXPRESSION", help="The true law, if it is known.")] = None,
     discipline: Annotated[str | None, typer.Option(metavar="LABEL", help="Such as physics.")] = None,
-    decimal: _Decimal = None,
-    header_line: Annotated[int | None, typer.Option(metavar="N", help="The header's line. Default: found.")] = None,
-    names: Annotated[str | None, typer.Option(metavar="A,B,...", help="Names for a table without a header.")] = None,
-    sheet: Annotated[str | None, typer.Option(metavar="NAME", help="Where several sheets hold a table.")] = None,
-    columns: Annotated[
-        list[str] | None, typer.Option(metavar="COLUMN", help="Read only these, the target included. Repeatable.")
-    ] = None,
-    ignore: Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Leave it out. Repeatable.")] = None,
-    missing: Annotated[
-        list[str] | None, typer.Option(metavar="TEXT", help="Stands for no value, such as -999. Repeatable.")
-    ] = None,
+    decimal: table_flags.Decimal = None,
+    header_line: table_flags.HeaderLine = None,
+    names: table_flags.Names = None,
+    sheet: table_flags.Sheet = None,
+    columns: table_flags.Columns = None,
+    ignore: table_flags.Ignore = None,
+    missing: table_flags.Missing = None,
     min_reactions: Annotated[int, typer.Option(help="Reject an SBML model with fewer.")] = 1,
     max_reactions: Annotated[int, typer.Option(help="Reject an SBML model with more.")] = 1000,
     seconds: Annotated[float, typer.Option(help="CPU time allowed for each SBML model.")] = 60,
@@ -66,29 +57,22 @@ def import_(
     What is left out is reported on stderr.
     """
     from scirl.data_prep.importers.own_table import Split
-    from scirl.data_prep.importing import Facts, ImportOptions
+    from scirl.data_prep.importing import Facts, ImportOptions, import_tasks
     from scirl.data_prep.notes import counted
-    from scirl.data_prep.reactions.importing import import_sources
     from scirl.data_prep.reactions.model_import import ModelOptions
-    from scirl.data_prep.tables import TableOptions
 
     options = ImportOptions(
         target=target,
         subset=subset or (),
-        table=TableOptions(
-            decimal=decimal,
-            header_line=header_line,
-            names=[name.strip() for name in names.split(",")] if names else (),
-            sheet=sheet,
-            columns=columns or (),
-            ignore=ignore or (),
-            missing=missing or (),
-        ),
+        table=table_flags.table_options(decimal, header_line, names, sheet, columns, ignore, missing),
         split=Split(seed=seed, rows=rows, test_share=test_share, ood=ood, ood_share=ood_share, ood_end=ood_end),
-        facts=Facts(describe=dict(map(_description, describe or ())), noise=noise, law=law, discipline=discipline),
+        facts=Facts(
+            describe=table_flags.by_column("--describe", describe), noise=noise, law=law, discipline=discipline
+        ),
+        models=ModelOptions(min_reactions, max_reactions, seconds, workers),
+        rejections=rejections and rejections.expanduser(),
     )
-    model_options = ModelOptions(min_reactions, max_reactions, seconds, workers)
-    count = import_sources(sources, out, options, model_options, rejections and rejections.expanduser(), overwrite)
+    count = import_tasks(sources, out, options, overwrite)
     print(f"Wrote {counted(count, 'task')} to {out}")
 
 
@@ -108,22 +92,15 @@ def export(
 @app.command()
 def check(
     tasks: Annotated[list[Path], typer.Argument(metavar="TASKS...", help="Task folders, or parquet files.")],
-    target: _Target = None,
-    decimal: _Decimal = None,
+    target: table_flags.Target = None,
+    decimal: table_flags.Decimal = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object, with every finding.")] = False,
 ) -> None:
     """Count tasks, and find what would spoil training on them. The exit status is 1 if there is a fault."""
-    from scirl.data_prep.reactions.checking import check_all_tasks
+    from scirl.data_prep.checking import check_tasks
     from scirl.data_prep.sources import read_tasks
     from scirl.data_prep.tables import TableOptions
 
-    report = check_all_tasks(read_tasks(tasks, target, options=TableOptions(decimal=decimal)))
+    report = check_tasks(read_tasks(tasks, target, options=TableOptions(decimal=decimal)))
     print(json.dumps(report.as_json()) if as_json else report.as_text())
     raise typer.Exit(0 if report.is_sound else 1)
-
-
-def _description(assignment: str) -> tuple[str, str]:
-    column, _, text = assignment.partition("=")
-    if not text.strip():
-        raise ScirlError(f"--describe takes COLUMN=TEXT, such as 'L=length in metres', not {assignment!r}.")
-    return column.strip(), text.strip()

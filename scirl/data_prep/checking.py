@@ -1,5 +1,6 @@
 """`scirl data check`: what a set of tasks holds, and what would spoil training on it."""
 
+import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -10,8 +11,10 @@ import numpy as np
 from scirl.agent import Task
 from scirl.data_prep.law_checks import check_law
 from scirl.data_prep.notes import counted, printable, some
+from scirl.data_prep.reactions import checking as reactions
 from scirl.envs.equations import EquationProblem
 from scirl.envs.equations.problem import NAME as EQUATIONS
+from scirl.envs.reactions.problem import NAME as REACTIONS
 from scirl.errors import ScirlError
 
 FAULTS = {
@@ -19,12 +22,14 @@ FAULTS = {
     "duplicate_id": "Id used before",
     "constant_target": "Target is constant in a split, so NMSE is undefined",
     "law_misfits": "Known law does not fit the rows",
-}
+} | reactions.FAULTS
 WARNINGS = {
     "no_ood": "No ood rows",
     "test_repeats_train": "Most test inputs are also training inputs",
     "law_not_evaluable": "Known law cannot be evaluated",
-}
+} | reactions.WARNINGS
+
+_REACTIONS_AT_ONCE = 8
 
 
 @dataclass
@@ -66,6 +71,7 @@ class Report:
 
 def check_tasks(tasks: Iterable[Task]) -> Report:
     report, ids = Report(), set()
+    waiting: list[Task] = []
     for task in tasks:
         report.environments[task.environment] += 1
         if task.id in ids:
@@ -73,7 +79,20 @@ def check_tasks(tasks: Iterable[Task]) -> Report:
         ids.add(task.id)
         if task.environment == EQUATIONS:
             _check_equation(task, report)
+        elif task.environment == REACTIONS:
+            waiting.append(task)
+        if len(waiting) == _REACTIONS_AT_ONCE:
+            asyncio.run(_check_reactions(waiting, report))
+            waiting.clear()
+    if waiting:
+        asyncio.run(_check_reactions(waiting, report))
     return report
+
+
+async def _check_reactions(tasks: list[Task], report: Report) -> None:
+    for task, findings in zip(tasks, await asyncio.gather(*map(reactions.findings_on, tasks)), strict=True):
+        for kind, detail in findings.items():
+            report.add(kind, task, detail.rstrip("."))
 
 
 def _check_equation(task: Task, report: Report) -> None:

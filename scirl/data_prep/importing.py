@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
+from typing import Any
 
 from scirl.agent import Task
 from scirl.data_prep.importers import hub
@@ -12,6 +13,9 @@ from scirl.data_prep.importers.own_table import Split, read_own_table
 from scirl.data_prep.importers.sr_scientist import is_sr_scientist, read_sr_scientist
 from scirl.data_prep.law_checks import check_law
 from scirl.data_prep.notes import Notes, some, to_stderr
+from scirl.data_prep.reactions.importing import check_rejections_file, is_models, read_models
+from scirl.data_prep.reactions.model_import import ModelOptions
+from scirl.data_prep.reactions.scigym import is_scigym, read_scigym
 from scirl.data_prep.sources import read_tasks
 from scirl.data_prep.tables import TableOptions
 from scirl.data_prep.tables.table import find_header
@@ -40,21 +44,36 @@ class ImportOptions:
     split: Split = field(default_factory=Split)
     facts: Facts = field(default_factory=Facts)
     notes: Notes = to_stderr
+    models: ModelOptions = field(default_factory=ModelOptions)
+    rejections: Path | None = None
 
 
 @dataclass(frozen=True)
 class Importer:
     kind: str
     recognises: Callable[[Path], bool]
-    read: Callable[[Path, ImportOptions], Iterable[Task]]
+    read: Callable[[Any, ImportOptions], Iterable[Task]]
     options: Sequence[str] = ()
     """The fields that it reads. One that no source reads is refused, not ignored."""
+    has_equations: bool = True
+    together: bool = False
+    """It reads a list of all its sources, since one may name another."""
 
 
+_FACTS = [fact.name for fact in fields(Facts)]
 _TABLE_OPTIONS = ["target", *(option.name for option in fields(TableOptions))]
 
 IMPORTERS = (
     Importer("a scirl task file", is_task_file, lambda path, _: TaskFile(path)),
+    Importer("SciGym's tasks", is_scigym, lambda path, o: read_scigym(path, o.subset), ["subset"], has_equations=False),
+    Importer(
+        "SBML, SED-ML and OMEX files",
+        is_models,
+        lambda paths, o: read_models(paths, o.split.seed, o.models, o.rejections, o.notes),
+        ["seed", "rejections", *(option.name for option in fields(ModelOptions))],
+        has_equations=False,
+        together=True,
+    ),
     Importer("LLM-SRBench", is_llm_srbench, lambda path, o: read_llm_srbench(path, o.subset, o.notes), ["subset"]),
     Importer("SR-Scientist", is_sr_scientist, lambda path, o: read_sr_scientist(path, o.subset, o.notes), ["subset"]),
     Importer(
@@ -83,13 +102,14 @@ def import_tasks(sources: Sequence[str], out: Path, options: ImportOptions, over
     """Returns how many tasks were written. After any error, `out` is as it was."""
     out = out.expanduser()
     check_output(out, sources, overwrite)
+    check_rejections_file(options.rejections, overwrite)
     fetched = [source for source in sources if not Path(source).expanduser().exists()]
     for source in fetched:
         if not hub.is_hub_name(source):
             raise ScirlError(
                 f"{source} does not exist. Check the path; for a data set on the hub, write hf:OWNER/NAME."
             )
-    paths = [hub.download(name, options.notes) if name in fetched else Path(name).expanduser() for name in sources]
+    paths = [_download(name, options) if name in fetched else Path(name).expanduser() for name in sources]
     chosen = [(path, _importer_of(path)) for path in paths]
     _refuse_unused(options, [importer for _, importer in chosen])
     return write_tasks(out, _tasks(chosen, options))
@@ -109,6 +129,12 @@ def check_output(out: Path, sources: Iterable[str | Path], overwrite: bool) -> N
         raise ScirlError(f"{out} already exists. Give --overwrite to replace it, or choose another --out.")
 
 
+def _download(name: str, options: ImportOptions) -> Path:
+    if hub.is_scigym_name(name):
+        return hub.download_scigym(name, options.subset, options.notes)
+    return hub.download(name, options.notes)
+
+
 def _importer_of(path: Path) -> Importer:
     if path.is_file() or path.is_dir():
         return next(importer for importer in IMPORTERS if importer.recognises(path))
@@ -116,14 +142,14 @@ def _importer_of(path: Path) -> Importer:
 
 
 def _refuse_unused(options: ImportOptions, importers: Sequence[Importer]) -> None:
-    given = [name for name in ("target", "subset") if getattr(options, name)] + [
+    given = [name for name in ("target", "subset", "rejections") if getattr(options, name)] + [
         option.name
-        for group in (options.table, options.split)
+        for group in (options.table, options.split, options.models, options.facts)
         for option in fields(group)
-        if getattr(group, option.name) != option.default
+        if getattr(group, option.name) != getattr(type(group)(), option.name)
     ]
     for name in given:
-        if not any(name in importer.options for importer in importers):
+        if not any(name in importer.options or (name in _FACTS and importer.has_equations) for importer in importers):
             kinds = some(sorted({importer.kind for importer in importers}))
             raise ScirlError(f"--{name.replace('_', '-')} has no effect on {kinds}. Leave it out.")
         if name in ("ood_share", "ood_end") and "ood" not in given:
@@ -133,8 +159,10 @@ def _refuse_unused(options: ImportOptions, importers: Sequence[Importer]) -> Non
 def _tasks(chosen: Sequence[tuple[Path, Importer]], options: ImportOptions) -> Iterator[Task]:
     origins: dict[str, Path] = {}
     for path, importer in chosen:
-        before = len(origins)
-        for task in importer.read(path, options):
+        before, its_paths = len(origins), [other for other, reader in chosen if reader is importer]
+        if importer.together and path is not its_paths[0]:
+            continue
+        for task in importer.read(its_paths if importer.together else path, options):
             if task.id in origins:
                 raise ScirlError(
                     f"The task id {task.id!r} comes from {origins[task.id]} and again from {path}. "
@@ -144,7 +172,7 @@ def _tasks(chosen: Sequence[tuple[Path, Importer]], options: ImportOptions) -> I
             has_facts = options.facts != Facts() and task.environment == EQUATIONS
             yield _with_facts(task, options.facts, options.notes) if has_facts else task
         if len(origins) == before:
-            raise ScirlError(f"{path} holds no tasks. Leave it out.")
+            raise ScirlError(f"{path} holds no tasks{' of that --subset' * bool(options.subset)}. Leave it out.")
 
 
 def _with_facts(task: Task, facts: Facts, notes: Notes) -> Task:
