@@ -6,7 +6,7 @@ import time
 
 import pytest
 from aiohttp import web
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from chat_servers import chat_server, fails, is_probe, says, turn_of
@@ -121,6 +121,7 @@ JSON = st.recursive(
 )
 
 
+@settings(max_examples=100)
 @given(TEXT, TEXT, st.lists(st.tuples(JSON | st.just("echo"), JSON | JSON.map(json.dumps)), max_size=2), st.booleans())
 def test_any_reply_becomes_a_turn_that_can_be_stored(content, reasoning, calls, cut_off):
     turn = read_reply(Reply(content, reasoning, calls, cut_off), TOOLS)

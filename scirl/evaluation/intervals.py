@@ -3,21 +3,15 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import stats
 
-_RESAMPLES = 2000
+_BATCHES, _RESAMPLES_PER_BATCH = 10, 200
 
 
 def bootstrap_interval(values: Sequence[float]) -> tuple[float, float] | None:
     """The 95% percentile interval of the mean, the same whatever the values' order. One value gives none."""
     if len(values) < 2:
         return None
-    found = stats.bootstrap(
-        (np.sort(values),),
-        np.mean,
-        n_resamples=_RESAMPLES,
-        batch=max(1, 2**22 // len(values)),
-        method="percentile",
-        random_state=np.random.default_rng(0),
-    ).confidence_interval
-    return float(found.low), float(found.high)
+    ordered, random = np.sort(values), np.random.default_rng(0)
+    means = [random.choice(ordered, (_RESAMPLES_PER_BATCH, len(ordered))).mean(axis=1) for _ in range(_BATCHES)]
+    low, high = np.percentile(means, [2.5, 97.5])
+    return float(low), float(high)

@@ -12,9 +12,10 @@ from pydantic import BaseModel
 
 from scirl.agent import Task
 from scirl.data_prep.importers.llm_srbench import is_llm_srbench, read_llm_srbench
-from scirl.data_prep.importers.published import discipline_of, is_wanted
+from scirl.data_prep.importers.published import is_wanted
 from scirl.data_prep.importers.sr_scientist import is_sr_scientist, read_sr_scientist
 from scirl.data_prep.notes import printable, some
+from scirl.data_prep.reactions.scigym import is_scigym, read_scigym
 from scirl.data_prep.sources import read_tasks
 from scirl.envs.equations import EquationProblem
 from scirl.envs.equations.problem import SPLITS
@@ -81,12 +82,23 @@ def with_noise(task: Task, noise: float, seed: int) -> Task:
 
 
 def _read(path: Path, target: str | None, sources: Sequence[str]) -> Iterator[Task]:
+    try:
+        yield from _read_wanted(path, target, sources)
+    except ScirlError as error:  # the readers name the flag of `scirl data import`
+        raise ScirlError(str(error).replace("--subset", "--source")) from None
+
+
+def _read_wanted(path: Path, target: str | None, sources: Sequence[str]) -> Iterator[Task]:
     if path.exists() and is_llm_srbench(path):
-        yield from read_llm_srbench(path, sources)
+        for source in sources:  # the reader lets a misspelt name pass beside a right one
+            next(read_llm_srbench(path, [source], notes=lambda note: None), None)
+        yield from map(_transformed_apart, read_llm_srbench(path, sources))
     elif is_sr_scientist(path):
         yield from read_sr_scientist(path, sources)
+    elif path.exists() and is_scigym(path):
+        yield from read_scigym(path, sources)
     else:
-        wanted, seen = {discipline_of(source) or source for source in sources}, set()
+        wanted, seen = set(sources), set()
         for task in read_tasks([path], target):
             seen.add(discipline := task.payload.get("discipline"))
             if not wanted or discipline in wanted:
@@ -94,6 +106,13 @@ def _read(path: Path, target: str | None, sources: Sequence[str]) -> Iterator[Ta
         if missing := sorted(wanted - seen):
             known = some(sorted(filter(None, seen))) or "none"
             raise ScirlError(f"{path} has no task of --source {missing[0]}. Its disciplines are: {printable(known)}.")
+
+
+def _transformed_apart(task: Task) -> Task:
+    """LSR-Transform, which alone has no OOD rows, is physics too. The papers' physics column is without it."""
+    if "ood" in task.payload:
+        return task
+    return Task(task.id, task.environment, {**task.payload, "discipline": "lsr_transform"})
 
 
 def _benchmark_rows(path: Path, sources: Sequence[str]) -> list[tuple[int, str, str | None]]:
