@@ -240,6 +240,7 @@ async def test_a_model_that_cannot_be_opened_is_explained(tmp_path, monkeypatch)
         assert "cannot be reached" in await refusal("m", url)
         assert "hush" not in await refusal("m", url.replace("//", "//me:hush@"))
         assert "cannot carry" in await refusal("m", url, api_key="hu\nsh")
+        assert "Leave out --url" in await refusal("baseline", url)
     assert "Write it like" in await refusal("m", "localhost:30000")
     assert "is not a folder" in await refusal("Qwen/Qwen3-8B")
     async with chat_server(lambda body: fails(400) if "tools" in body else says("yes"), probes=True) as served:

@@ -293,6 +293,7 @@ async def test_a_damaged_line_is_named_and_can_be_deleted(bench):
         ({"options": {"experiments": 3}}, "no --option experiments"),
         ({"options": {"protocol": "paper"}}, "with --protocol"),
         ({"sampling": {"extra": {"max_tokens": 9}}}, "turn_tokens"),
+        ({"sampling": {"extra": {"min_p": float("inf")}}}, "finite"),
         ({"noise": float("nan")}, "noise=nan"),
         ({"search": {"analyzer": False}}, "Leave out --no-analyzer"),
         ({"sources": ["physics", "biolgy"]}, "no task of --source biolgy"),

@@ -21,6 +21,7 @@ KEY_VARIABLES = ("SCIRL_API_KEY", "OPENAI_API_KEY")
 
 _NO_KEY = "EMPTY"
 _ATTEMPTS = 3
+_PROBE_SECONDS = 120
 _FIRST_PAUSE_SECONDS, _MAX_PAUSE_SECONDS, _MAX_RETRY_AFTER = 0.25, 20, 120
 _WORTH_WAITING_FOR = (408, 409, 429, 502, 503, 504, 529)
 _OVERFLOW = re.compile(
@@ -183,13 +184,13 @@ class Endpoint:
         body = {"model": self._model, "messages": list(request.messages), self._length_field: request.max_tokens}
         body |= self._sampling.as_fields(request.seed) | ({"tools": list(request.tools)} if request.tools else {})
         where = f"The model server at {self.url}"
+        seconds = self._request_seconds if reached else min(self._request_seconds, _PROBE_SECONDS)
         try:
-            async with asyncio.timeout(self._request_seconds):
+            async with asyncio.timeout(seconds):
                 text = await self._client.post("/chat/completions", body=body, cast_to=str)
         except TimeoutError:
             raise _PassingError(
-                f"{where} did not answer within {self._request_seconds:g} s. "
-                "Lower --concurrency, or raise --request-seconds."
+                f"{where} did not answer within {seconds:g} s. Lower --concurrency, or raise --request-seconds."
             ) from None
         except openai.APIConnectionError as error:
             reason = self._quoted(str(error.__cause__ or "") or str(error))

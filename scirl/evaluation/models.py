@@ -59,7 +59,9 @@ async def open_model(
     note: Callable[[str], None] = lambda text: None,
 ) -> AsyncIterator[PolicyFactory]:
     """Raises `ScirlError` unless the model answers. Without `api_key`, the key comes from the environment."""
-    if name == BASELINE and url is None:
+    if name == BASELINE:
+        if url is not None:
+            raise ScirlError("The baseline uses no server. Leave out --url, or name the served model with --model.")
         yield PolicyFactory()
         return
     from scirl.evaluation.endpoint import Endpoint  # the openai package takes a second to import

@@ -78,4 +78,4 @@ def _measured(label: TaskLabel, record: Record) -> dict[str, float]:
         for name in METRIC_NAMES
     }
     given = {"reward": record.reward, "failed": float(record.error is not None), **record.metrics}
-    return worst | {metric: value for metric, value in given.items() if value is not None}
+    return worst | {metric: min(value, WORST_ERROR) for metric, value in given.items() if value is not None}

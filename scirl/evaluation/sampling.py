@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, field_validator
 
 _SET_ELSEWHERE = ("model", "messages", "tools", "stream", "n", "max_tokens", "max_completion_tokens", "seed")
 
@@ -16,7 +16,7 @@ class Sampling(BaseModel):
     top_p: float | None = Field(default=1.0, gt=0, le=1)
     seeded: bool = True
     """Send each request a seed that follows from the run's."""
-    extra: dict[str, Any] = {}
+    extra: dict[str, JsonValue] = {}
     """Further fields of the request, such as `top_k`, `reasoning_effort` or `chat_template_kwargs`."""
 
     @field_validator("extra")
