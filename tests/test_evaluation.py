@@ -26,6 +26,9 @@ from scirl.evaluation.intervals import bootstrap_interval
 from scirl.evaluation.results import Results
 from scirl.evaluation.tables import comparison_text, summary_text
 from scirl.evaluation.tasks import load_entries
+from scirl.evaluation.trained_with import training_flags
+from scirl.training.recipes import load_recipe
+from scirl.training.run_folder import RunFolder
 from support import LAW, LINE, SCIRL, equation_task, fake_server, forward, until
 
 
@@ -306,6 +309,15 @@ async def test_bad_settings_are_refused_before_anything_is_written(bench, change
     with pytest.raises(ScirlError, match=reason):
         await bench.run(**change)
     assert os.listdir(bench.folder) == ["tasks.parquet"]
+
+
+def test_options_that_differ_from_training_are_named(tmp_path):
+    run = RunFolder(tmp_path)
+    assert training_flags(run.export, {"equations": {}}) == []
+    with run.claim(load_recipe("quickstart", ["environments.equations.brief=true"])):
+        assert training_flags(run.export, {"equations": {"brief": True}}) == []
+        flags = training_flags(run.export, {"equations": {"protocol": "paper"}})
+    assert flags == ["--protocol robust", "--option equations.brief=True"]
 
 
 def test_two_tasks_of_one_name_are_refused(bench):

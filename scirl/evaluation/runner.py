@@ -22,6 +22,7 @@ from scirl.evaluation.schedule import Progress, Schedule
 from scirl.evaluation.settings import EQUATIONS, Experiment, Resources
 from scirl.evaluation.summary import summarise
 from scirl.evaluation.tasks import Entry
+from scirl.evaluation.trained_with import training_flags
 from scirl.evaluation.trials import Player
 from scirl.machine import allow_open_files, usable_cores
 
@@ -108,6 +109,8 @@ class Evaluation:
     ) -> None:
         experiment, resources = self.experiment, self.resources
         private = [self.folder.config, *filter(None, map(first_file, self.task_paths))]
+        if self._runs_locally and (flags := training_flags(local_folder(experiment.model), options)):
+            progress.note(printable(f"Warning: this model was trained with {' '.join(flags)}, which is not set here."))
         progress.begin("Checking the sandbox")
         async with open_sandbox(resources, experiment.memory_mb, private, progress.note) as sandbox:
             progress.begin("Opening the model")
