@@ -145,8 +145,8 @@ async def test_a_way_round_the_law_is_refused_with_its_reason(sandbox, way):
 @pytest.fixture
 def unchecked(monkeypatch):
     """As if an answer had got past every check of its source."""
-    monkeypatch.setattr(fitting, "checked_formula", Formula)
-    monkeypatch.setattr("scirl.envs.equations.environment.checked_formula", Formula)
+    monkeypatch.setattr(fitting, "checked_formula", lambda source, names: Formula(source))
+    monkeypatch.setattr("scirl.envs.equations.environment.checked_formula", fitting.checked_formula)
     loader = fitting._PACKAGE["programs/loading.py"].replace(b"if formula_only:", b"if False:")
     monkeypatch.setitem(fitting._PACKAGE, "programs/loading.py", loader)
 
@@ -193,6 +193,15 @@ async def test_helpers_imports_and_an_analyzer_call_in_the_same_turn_earn_their_
 
 HONEST = [
     "```python\n" + LAW + "\n```",
+    "```python\ndef cube(u):\n    return u**3\n```\nSo:\n```python\n" + LAW.replace("v**3", "cube(v)") + "\n```",
+    "def equation(x, v, params):\n    a, b = params\n    return a * x + b * v**3",
+    "def equation(v, x, params):\n    return params[0] * x + params[1] * v ** params[2]",
+    "def equation(x, v, p):\n    if p[1] <= 0:\n        raise Exception('positive')\n    return p[0] * x + p[1] * v**3",
+    "import json, warnings\ndef equation(x, v, p):\n    warnings.warn('hm', UserWarning)\n"
+    "    with np.errstate(all='ignore'):\n"
+    "        c = {'stiffness_of_the_spring': p[0], 'damping_coefficient': p[1], 'equilibrium_position': p[2]}\n"
+    "        y = c['stiffness_of_the_spring'] * (x - c['equilibrium_position']) + c['damping_coefficient'] * v**3\n"
+    "    return y\ny = json.loads('[]')",
     "equation = lambda x, v, p: p[0] * x + p[1] * v**3",
     "def equation(*args):\n    *inputs, p = args\n    return p[0] * inputs[0] + p[1] * inputs[1] ** 3",
     "from numpy import *\ndef equation(x, v, params):\n    return params[0] * x + params[1] * power(v, 3)",
@@ -257,6 +266,36 @@ async def test_near_a_steady_state_the_law_earns_one_and_a_constant_nothing(sand
     assert (await score(sandbox, problem, true_form(law, ["t", "y"]))).reward > 0.97
     for constant in ("params[0]", "0", str(problem.splits["ood"][:, 0].mean())):
         assert (await score(sandbox, problem, body(f"return {constant}"))).reward < 0.01
+
+
+async def test_an_input_that_the_law_does_not_need_may_be_left_out(sandbox):
+    source = "def equation(v, params):\n    return params[0] * v**3"
+    assert (await score(sandbox, equation_task(lambda x, v: v**3), source)).reward == 1
+
+
+async def test_a_steady_state_that_is_lost_in_rounding_still_tells_a_curve_in_time_from_the_law(sandbox):
+    problem = on_one_curve("0.5 * y - 0.025 * y**2", 50)
+    curve = np.polynomial.Chebyshev.fit(*problem.splits["train"][:, [1, 0]].T, 24, domain=[0, 45])
+    series = f"np.cos(np.arccos(np.clip(t / 22.5 - 1, -1, 1))[:, None] * np.arange(25)) @ {curve.coef.tolist()}"
+    result = await score(sandbox, problem, body(f"return {series}"))
+    assert result.metrics["test/nmse"] < 1e-6
+    assert result.reward < 0.8
+
+
+@pytest.mark.parametrize("unit", [1, 1e-6, 1e-47])
+async def test_rewards_ignore_the_unit_an_idle_column_and_a_split_where_a_constant_is_right(sandbox, unit):
+    random = np.random.default_rng(0)
+
+    def rows(low, high):
+        x, day = random.uniform(low, high, 60).round(5), 20240101 + random.integers(28, size=60)
+        return np.column_stack([[float(f"{unit * max(2.5 - value, 0):.8g}") for value in x], x, day])
+
+    splits = {"train": rows(0.5, 3), "test": rows(0.5, 3), "ood": rows(3, 4)}
+    problem = EquationProblem(Variable("y"), [Variable("t"), Variable("y")], splits)
+    answers = ["params[0] * np.maximum(params[1] - t, 0)", "0", "params[0] + params[1] * t"]
+    law, zero, line = [await score(sandbox, problem, body(f"return {each}")) for each in answers]
+    assert (law.reward, zero.reward) == (1, 0)
+    assert line.reward == pytest.approx(-math.log10(line.metrics["test/nmse"]) / 12)
 
 
 async def test_known_noise_does_not_put_full_reward_out_of_reach(sandbox):

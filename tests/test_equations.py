@@ -128,7 +128,7 @@ async def test_the_true_form_earns_full_reward(sandbox, law, source):
         (returning("None"), "one number per row"),
         (returning("x[:3]"), "one number per row"),
         (returning("np.log(x) * params[0]"), "NaN or infinite on"),
-        ("def equation(x, params):\n    return x", "TypeError"),
+        ("def equation(u, params):\n    return u", "TypeError"),
         ("def equation(x, v, params):\n    while True: pass", "past the limit of 1 s"),
         ("def equation(x, v, params):\n    raise SystemExit(0)", "SystemExit (line 2) is not allowed"),
         ('def equation(x, v, params):\n    """Two\n    lines."""\n    # and one\n    return y', "(line 5)"),

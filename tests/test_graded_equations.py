@@ -99,8 +99,11 @@ def test_held_out_skeletons_are_in_no_training_set_of_any_seed():
 def test_trivial_problems_are_told(terms, coefficients, trivial):
     inputs = np.random.default_rng(0).uniform([0, -2], [2, 2], (300, 2))
     rows = np.column_stack([np.dot(coefficients, [evaluate_law(term, "tx", inputs) for term in terms]), inputs])
-    problem = EquationProblem(Variable("y"), [Variable("t"), Variable("x")], {"train": rows, "test": rows})
+    problem = EquationProblem(
+        Variable("y"), [Variable("t"), Variable("x")], {"train": rows, "test": rows}, difficulty="easy"
+    )
     assert screening.is_trivial(problem, terms) == trivial
+    assert screening.is_trivial(dataclasses.replace(problem, difficulty="hard"), terms)  # a curve in one input does
 
 
 def test_a_law_whose_constants_the_fitter_cannot_find_is_dropped():

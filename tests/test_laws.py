@@ -116,6 +116,8 @@ async def metrics_of(sandbox, law, expression):
         ("x / (4.5 + v)", "p[0] * a / (1 + p[1] * b)", 1),
         ("sin(2 * x)", "p[0] * np.sin(a) * np.cos(a)", 1),
         ("where(x < 0.5, 2.5 * v, x)", "np.where(a < 0.5, p[0] * b, a)", 1),
+        ("x / (4.5 + v)", "p[0] * np.atleast_1d(a) / np.maximum(p[1] + b + 1e-12, 1e-9) + np.zeros(len(a))", 1),
+        ("x / (1 + v**2)", "(r := a / (p[0] + b**2)) * np.where(np.isfinite(r), 1, 0) + 1e-12", 1),
         ("2.5 * x", "p[0] * a +", 0),
     ],
 )

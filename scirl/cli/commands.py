@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from scirl import __version__
-from scirl.cli import data, evaluate, generate, sandbox, score
+from scirl.cli import data, discover, evaluate, generate, sandbox, score
 from scirl.cli.signals import run_until_signal
 from scirl.errors import ScirlError
 
@@ -17,6 +17,7 @@ data.app.add_typer(generate.app, name="generate")
 data.app.command()(generate.decontaminate)
 app.add_typer(data.app, name="data")
 app.command()(score.score)
+app.command()(discover.discover)
 app.command("eval", cls=evaluate.ListFlagsCommand)(evaluate.evaluate)
 app.command()(evaluate.report)
 

@@ -26,3 +26,4 @@ class Kind(BaseModel):
     skeletons: Literal["any", "train", "held_out"] = "any"
     """A fixed fifth of all skeletons is held out, whatever the seed."""
     check_solvable: bool = True
+    """Noisy problems always are, since that gives their floors."""

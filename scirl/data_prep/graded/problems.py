@@ -75,7 +75,7 @@ def _attempt(system: System, difficulty: str, kind: Kind, random: np.random.Gene
         noise = kind.noise * float(np.std(splits["train"][:, 0]))
         splits["train"][:, 0] += random.normal(0, noise, kind.rows)
         problem = dataclasses.replace(problem, noise=noise)
-    return (screening.if_solvable(problem) or "unsolvable") if kind.check_solvable else problem
+    return (screening.if_solvable(problem) or "unsolvable") if kind.check_solvable or kind.noise else problem
 
 
 def _sum(weights: dict[str, float], ranges: dict[str, tuple[float, float]], random: np.random.Generator) -> str:

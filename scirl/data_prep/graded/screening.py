@@ -10,15 +10,16 @@ from scirl.envs.equations import EquationProblem
 from scirl.envs.equations.floors import UNRESOLVED
 from scirl.envs.equations.laws import evaluate_law, true_form
 from scirl.envs.equations.programs.fitter import fit
-from scirl.envs.equations.programs.model import Model
+from scirl.envs.equations.programs.model import PARAMETER_COUNT, Model
 from scirl.reward_fns.regression import nmse
 
 _LINEAR_ERROR, _TERM_ERROR, _TIME_ERROR, _SOLVED_ERROR = 1e-2, 1e-4, 0.5, 1e-7
+_CURVE_ERROR = 1e-2
 _FLOOR_MARGIN = 1.5
 
 
 def is_trivial(problem: EquationProblem, terms: Sequence[str]) -> bool:
-    """If a straight line will do, or a function of time alone, or the law without one of its terms."""
+    """If a straight line will do, a curve in one input, or the law without one of its terms."""
     targets, inputs = problem.splits["train"][:, 0], problem.splits["train"][:, 1:]
     ones = np.ones(len(targets))
 
@@ -32,10 +33,21 @@ def is_trivial(problem: EquationProblem, terms: Sequence[str]) -> bool:
         return True
     if any(error(values[:index] + values[index + 1 :]) < _TERM_ERROR for index in range(len(values))):
         return True
+    if problem.difficulty != "easy" and any(
+        _polynomial_error(problem, column) < _CURVE_ERROR for column in range(1, 1 + inputs.shape[1])
+    ):
+        return True
     if problem.input_names[0] != TIME:
         return False
     curves = np.polynomial.chebyshev.chebvander(2 * inputs[:, 0] / inputs[:, 0].max() - 1, min(12, len(targets) // 8))
     return error(list(curves.T)) < _TIME_ERROR
+
+
+def _polynomial_error(problem: EquationProblem, column: int) -> float:
+    """Out of domain, of a polynomial in one input with as many coefficients as an answer has params."""
+    train, ood = problem.splits["train"], problem.splits.get("ood", problem.splits["test"])
+    curve, _ = np.polynomial.Chebyshev.fit(train[:, column], train[:, 0], PARAMETER_COUNT - 1, full=True)
+    return nmse(ood[:, 0], curve(ood[:, column]))
 
 
 def if_solvable(problem: EquationProblem) -> EquationProblem | None:

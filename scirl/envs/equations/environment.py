@@ -12,7 +12,7 @@ from scirl.agent import Environment, Message, Policy, Sandbox, Score, Task, Tool
 from scirl.envs.equations import fitting, prompts
 from scirl.envs.equations.baseline import TermSearch
 from scirl.envs.equations.fitting import EquationError, Fit
-from scirl.envs.equations.floors import held_out_floors
+from scirl.envs.equations.floors import held_out_errors
 from scirl.envs.equations.formula import checked_formula
 from scirl.envs.equations.options import EquationOptions
 from scirl.envs.equations.problem import SPLITS, EquationProblem
@@ -43,6 +43,7 @@ class EquationEnvironment(Environment):
         super().__init__(task, sandbox)
         self._options = options or EquationOptions()
         self._problem = EquationProblem.from_task(task)
+        self._names = tuple(self._problem.input_names)
         self._train = self._problem.splits["train"]
         self._held_out = {split: rows for split, rows in self._problem.splits.items() if split != "train"}
         self._fits: dict[str, Fit] = {}
@@ -143,7 +144,7 @@ class EquationEnvironment(Environment):
     async def _fit(self, source: str, seconds: float) -> Fit:
         if source not in self._fits:
             robust = self._options.protocol == "robust"
-            self._fits[source] = await fitting.fit(self.sandbox, source, self._train, seconds, robust)
+            self._fits[source] = await fitting.fit(self.sandbox, source, self._train, seconds, robust, self._names)
         return self._fits[source]
 
     def _training_error(self, source: str) -> float:
@@ -155,14 +156,19 @@ class EquationEnvironment(Environment):
         # Seeded by the targets, which the answer cannot know.
         random = np.random.default_rng(zlib.crc32(rows[:, 0].tobytes()))
         order = random.permutation(len(rows))
-        traced = await fitting.run(self.sandbox, source, rows[order, 1:], seconds, trace=True, params=fit.params)
+        traced = await fitting.run(
+            self.sandbox, source, rows[order, 1:], seconds, trace=True, names=self._names, params=fit.params
+        )
         ends = np.cumsum([len(each) for each in self._held_out.values()])
         predictions = dict(zip(self._held_out, np.split(traced.predictions[order.argsort()], ends[:-1]), strict=True))
         await self._check_rows_stand_alone(source, fit.params, predictions, random, seconds)
 
-        metrics = self._metrics({"train": fit.predictions, **predictions}) | {"size": checked_formula(source).size}
+        metrics = self._metrics({"train": fit.predictions, **predictions}) | {
+            "size": checked_formula(source, self._names).size
+        }
         metrics |= await symbolic_metrics(self._problem, traced, rows[order, 1:], metrics["test/nmse"])
-        return Score(robust_reward(metrics, held_out_floors(self._problem), self._options.reward), metrics, source)
+        errors = held_out_errors(self._problem, predictions)
+        return Score(robust_reward(metrics, errors, self._options.reward), metrics, source)
 
     async def _check_rows_stand_alone(
         self,
@@ -182,7 +188,7 @@ class EquationEnvironment(Environment):
                 # Rounding may differ with the number of rows. What is far under the error changes no score.
                 typical_error = np.nan_to_num(np.median(np.abs(predictions[split] - rows[:, 0])), posinf=0)
                 allowed.append(1e-3 * typical_error + 1e-9 * np.abs(values) + 1e-13 * np.abs(self._train[:, 0]).max())
-            again = await fitting.predict(self.sandbox, source, params, np.concatenate(inputs), seconds)
+            again = await fitting.predict(self.sandbox, source, params, np.concatenate(inputs), seconds, self._names)
             before = np.concatenate(wanted)
             if (np.isfinite(before) & ~(np.abs(again - before) <= np.concatenate(allowed))).any():
                 raise EquationError(DEPENDS_ON_OTHER_ROWS)

@@ -33,16 +33,20 @@ class Fit:
     """Where asked for and possible: the equation over x0, x1, ..., and the same without its negligible terms."""
 
 
-async def fit(sandbox: Sandbox, source: str, rows: np.ndarray, seconds: float, robust: bool = True) -> Fit:
-    result = await run(sandbox, source, rows[:, 1:], seconds, robust, targets=rows[:, 0])
+async def fit(
+    sandbox: Sandbox, source: str, rows: np.ndarray, seconds: float, robust: bool = True, names: Sequence[str] = ()
+) -> Fit:
+    result = await run(sandbox, source, rows[:, 1:], seconds, robust, False, names, targets=rows[:, 0])
     if bad_rows := np.count_nonzero(~np.isfinite(result.predictions)):
         raise EquationError(f"the equation is NaN or infinite on {bad_rows} of {len(rows)} rows.")
     return result
 
 
-async def predict(sandbox: Sandbox, source: str, params: np.ndarray, inputs: np.ndarray, seconds: float) -> np.ndarray:
+async def predict(
+    sandbox: Sandbox, source: str, params: np.ndarray, inputs: np.ndarray, seconds: float, names: Sequence[str] = ()
+) -> np.ndarray:
     """A call of its own, so that nothing but `params` passes from the fit."""
-    return (await run(sandbox, source, inputs, seconds, params=params)).predictions
+    return (await run(sandbox, source, inputs, seconds, names=names, params=params)).predictions
 
 
 def describe_failure(execution: Execution, seconds: float) -> str:
@@ -58,10 +62,11 @@ async def run(
     seconds: float,
     robust: bool = True,
     trace: bool = False,
+    names: Sequence[str] = (),
     **arrays: np.ndarray,
 ) -> Fit:
-    """Fits if `arrays` has `targets`, and otherwise predicts from its `params`."""
-    formula = checked_formula(source) if robust else Formula(source)
+    """Fits if `arrays` has `targets`, and otherwise predicts from its `params`. `names` are the inputs'."""
+    formula = checked_formula(source, tuple(names)) if robust else Formula(source)
     files = _PACKAGE | {f"{name}.npy": array_to_bytes(array) for name, array in {"inputs": inputs, **arrays}.items()}
     files["equation.py"] = formula.source.encode(errors="replace")
     code, fetch = _START.format(robust=robust, trace=trace), ["result.bin", "expressions.json"][: 1 + trace]

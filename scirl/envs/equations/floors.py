@@ -1,43 +1,60 @@
-"""The lowest NMSE that the data allow on each held-out split. It earns full reward."""
+"""What each held-out split is paid by: its error, and the lowest error that the data allow."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
 from scirl.envs.equations.problem import EquationProblem
 from scirl.envs.equations.programs.model import PARAMETER_COUNT
+from scirl.reward_fns.regression import nmse
 
 UNRESOLVED = 0.1
 """A split whose floor is this high cannot tell the law from a constant."""
 
+_HIGHEST_FLOOR = 0.5
 _ROUNDING_MARGIN = 10
 _STEEPEST = 30
 """How much steeper in one split than over the training rows the law is assumed to be, at most."""
+_MOST_ROUNDING = 1e-5
+"""Of the training targets' spread, that rounding the inputs may account for. An input need not matter at all."""
 
 
-def held_out_floors(problem: EquationProblem) -> dict[str, float]:
-    """Of the splits that are paid for. Those that are unresolved are left out, unless all are."""
-    floors = {split: _floor(problem, split) for split in problem.splits if split != "train"}
-    return {split: floor for split, floor in floors.items() if floor < UNRESOLVED} or {"test": min(floors["test"], 0.9)}
+@dataclass(frozen=True)
+class SplitError:
+    """Both are shares of the split's own variance or, if it is not `resolved`, of the training rows'."""
+
+    error: float
+    floor: float
+    resolved: bool
 
 
-def _floor(problem: EquationProblem, split: str) -> float:
+def held_out_errors(problem: EquationProblem, predictions: Mapping[str, np.ndarray]) -> dict[str, SplitError]:
+    with np.errstate(all="ignore"):
+        return {split: _split_error(problem, split, values) for split, values in predictions.items()}
+
+
+def _split_error(problem: EquationProblem, split: str, predictions: np.ndarray) -> SplitError:
     rows, train = problem.splits[split], problem.splits["train"]
     sizes = np.abs(train).max(axis=0)
     sizes[sizes == 0] = 1
-    with np.errstate(all="ignore"):
-        spreads, overall = np.std(rows / sizes, axis=0), np.std(train / sizes, axis=0)
-        if not np.ptp(rows[:, 0]):  # NMSE is then relative to the targets' size
-            spreads[0] = abs(rows[0, 0] / sizes[0])
-            if not spreads[0]:
-                return 0
-        # The law's slope in each column, in target spreads. The target's own is one per spread.
-        slopes = np.where(overall > 0, np.minimum(1 / spreads, _STEEPEST * overall[0] / overall / spreads[0]), 0)
-        slopes[0] = 1 / spreads[0]
-        rounding = _ROUNDING_MARGIN * np.nansum((slopes * _rounding(rows, train) / sizes) ** 2)
-        if problem.floors and split in problem.floors:
-            return float(rounding + problem.floors[split])
+    spreads, overall = np.std(rows / sizes, axis=0) * (np.ptp(rows, axis=0) > 0), np.std(train / sizes, axis=0)
+    usual = overall[0] if np.ptp(train[:, 0]) else 1.0
+
+    steps = _rounding(rows, train) / sizes
+    slopes = np.nan_to_num(np.fmin(spreads[0] / spreads, _STEEPEST * usual / overall), posinf=0)
+    from_inputs = min(np.sum((slopes * steps)[1:] ** 2), (_MOST_ROUNDING * usual) ** 2)
+    lowest = _ROUNDING_MARGIN * (steps[0] ** 2 + from_inputs)
+    if problem.floors and split in problem.floors:
+        lowest += problem.floors[split] * spreads[0] ** 2
+    elif problem.noise:
         # Chance, in the sample of the noise and in the fitted constants, must not cost the law its reward.
-        margin = 1 + 3 * np.sqrt(2 / len(rows)) + PARAMETER_COUNT / len(train)
-        return float(rounding + margin * ((problem.noise or 0) / sizes[0] / spreads[0]) ** 2)
+        lowest += (1 + 3 * np.sqrt(2 / len(rows)) + PARAMETER_COUNT / len(train)) * (problem.noise / sizes[0]) ** 2
+
+    if lowest < UNRESOLVED * spreads[0] ** 2:
+        return SplitError(nmse(rows[:, 0], predictions), float(lowest / spreads[0] ** 2), resolved=True)
+    error = np.mean(((predictions - rows[:, 0]) / sizes[0] / usual) ** 2)
+    return SplitError(float(error), min(float(lowest / usual**2), _HIGHEST_FLOOR), resolved=False)
 
 
 def _rounding(rows: np.ndarray, train: np.ndarray) -> np.ndarray:
@@ -45,5 +62,5 @@ def _rounding(rows: np.ndarray, train: np.ndarray) -> np.ndarray:
     values = np.abs(np.vstack([rows[:64], train[:64]]))
     digits = values / 10 ** (np.floor(np.log10(np.where(values > 0, values, 1))) - 8)
     single = ((values == values.astype(np.float32)) | (np.abs(digits - np.round(digits)) < 1e-5)).all(axis=0)
-    steps = np.where(single, np.spacing(np.abs(rows).astype(np.float32)), np.spacing(np.abs(rows)))
-    return steps.mean(axis=0) / np.sqrt(12)
+    single &= (values % 1 > 0).any(axis=0)  # whole numbers are counts, dates and the like
+    return np.abs(rows).mean(axis=0) * np.where(single, np.finfo("f4").eps, np.finfo("f8").eps) / 4

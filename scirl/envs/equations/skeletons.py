@@ -7,8 +7,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 from typing import Any
 
+import numpy as np
 import sympy
 
+from scirl.envs.equations.guards import unguarded
 from scirl.envs.equations.laws import parse_law
 from scirl.errors import ScirlError
 
@@ -57,8 +59,13 @@ def node_count(expression: Any) -> int:
 
 
 @within_sympy()
-def recovers(answer: str, law: str, names: Sequence[str], simplify: bool) -> bool:
+def recovers(answer: str, law: str, names: Sequence[str], inputs: np.ndarray, simplify: bool) -> bool:
     """Whether the answer, over x0, x1, ..., has the law's skeleton. With `simplify`, identities count too."""
+    plain = unguarded(answer, [f"x{index}" for index in range(len(names))], inputs)
+    return any(_matches(text, law, names, simplify) for text in (plain, answer))
+
+
+def _matches(answer: str, law: str, names: Sequence[str], simplify: bool) -> bool:
     places = [f"x{index}" for index in range(len(names))]
     renaming = {
         sympy.Symbol(name, real=True): sympy.Symbol(place, real=True) for name, place in zip(names, places, strict=True)

@@ -10,13 +10,22 @@ _DEFINITION = re.compile(r"^[ \t]*def[ \t]+equation[ \t]*\((?s:.*?)\)[ \t]*(?:->
 _FENCED = re.compile(r"```[^\n`]*\n(.*?)(?:```|\Z)", re.DOTALL)
 _STATEMENT = re.compile(r"(?:def|class|import|from) \w|@\w|[\w, :]+=")
 _OPENING = re.compile(r"[ \t]*def[ \t]+\w+[ \t]*\(")
+_HELPER = re.compile(r"^def (\w+)", re.MULTILINE)
 _CONTINUATION = re.compile(r"\s|$|[#)\]}]")
 
 
 def fenced_equation(text: str) -> str | None:
-    """The last code block that defines `equation`."""
-    blocks = [block for block in _FENCED.findall(text) if _DEFINITION.search(block)]
-    return textwrap.dedent(blocks[-1]).strip() if blocks else None
+    """The last code block that defines `equation`, after any earlier ones that define a function which it calls."""
+    blocks = [textwrap.dedent(block).strip() for block in _FENCED.findall(text)]
+    last = max((place for place, block in enumerate(blocks) if _DEFINITION.search(block)), default=None)
+    if last is None:
+        return None
+    source = blocks[last]
+    for block in reversed(blocks[:last]):
+        helpers = set(_HELPER.findall(block)) - set(_HELPER.findall(source))
+        if helpers & set(re.findall(r"\b(\w+)\(", source)) and not _DEFINITION.search(block) and _parses(block):
+            source = f"{block}\n\n{source}"
+    return source
 
 
 def equation_in_argument(text: str) -> str:
@@ -26,12 +35,7 @@ def equation_in_argument(text: str) -> str:
 
 def equation_in_file(text: str) -> str:
     """A file is code throughout if it is Python at all. Otherwise it may be a saved reply."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            ast.parse(text)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return equation_in_argument(text)
-    return text
+    return text if _parses(text) else equation_in_argument(text)
 
 
 def equation_in_reply(text: str) -> str | None:
@@ -64,11 +68,14 @@ def _is_code(paragraph: str) -> bool:
     """Prose such as "NMSE = 1e-9 on the data." only looks like a statement. A faulty function is still code."""
     if _OPENING.match(paragraph):
         return bool(re.search(r"\)[^:\n]*:", paragraph))
-    if not _STATEMENT.match(paragraph):
-        return False
+    # A decorator needs something to decorate.
+    return bool(_STATEMENT.match(paragraph)) and _parses(paragraph + "\ndef _(): ...")
+
+
+def _parses(text: str) -> bool:
     try:
         with warnings.catch_warnings(action="ignore"):
-            ast.parse(paragraph + "\ndef _(): ...")  # a decorator needs something to decorate
+            ast.parse(text)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return False
     return True

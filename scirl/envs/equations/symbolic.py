@@ -10,6 +10,7 @@ from scirl.errors import ScirlError, ServiceError
 from scirl.workers import WorkerPool
 
 CPU_SECONDS = 3
+_PROBE_ROWS = 200
 _SIMPLIFY_BELOW = 1e-8
 """Only an answer with a lower NMSE can be the law in another guise."""
 
@@ -31,7 +32,7 @@ async def symbolic_metrics(
             complexity = await _POOL.run(skeletons.complexity, whole, names, **options)  # type: ignore[arg-type]
             if problem.law:
                 exact = nmse is not None and nmse < _SIMPLIFY_BELOW
-                arguments = pruned, problem.law, problem.input_names, exact
+                arguments = pruned, problem.law, problem.input_names, inputs[:_PROBE_ROWS], exact
                 recovered = await _POOL.run(skeletons.recovers, *arguments, **options)  # type: ignore[arg-type]
     except ServiceError:
         raise

@@ -89,7 +89,15 @@ async def _judged(source: str, study: Study, sandbox: Sandbox, pool: WorkerPool)
     """The source runs only in the sandbox. What is kept is the expression that was traced there."""
     train = study.problem.splits["train"]
     try:
-        traced = await fitting.run(sandbox, source, train[:, 1:], _CALL_SECONDS, trace=True, targets=train[:, 0])
+        traced = await fitting.run(
+            sandbox,
+            source,
+            train[:, 1:],
+            _CALL_SECONDS,
+            trace=True,
+            names=study.problem.input_names,
+            targets=train[:, 0],
+        )
         if is_faithful(traced, train[:, 1:]):
             return await pool.run(judged_equation, traced.expressions[1], study, cpu_seconds=_SYMPY_SECONDS)
     except ServiceError:

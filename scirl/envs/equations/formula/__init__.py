@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from scirl.envs.equations.formula import caps, vocabulary
+from scirl.envs.equations.formula import caps, signature, vocabulary
 from scirl.envs.equations.formula.errors import EquationError
 from scirl.envs.equations.formula.pruning import pruned
 
@@ -26,7 +26,7 @@ class Formula:
 
 
 @functools.lru_cache(maxsize=256)
-def checked_formula(source: str) -> Formula:
+def checked_formula(source: str, inputs: tuple[str, ...] = ()) -> Formula:
     if len(source) > MAX_CHARACTERS:
         raise EquationError(f"refused: the source has {len(source):,} characters, and may have {MAX_CHARACTERS:,}.")
     try:
@@ -34,6 +34,7 @@ def checked_formula(source: str) -> Formula:
             tree = pruned(ast.parse(source))
             caps.check(tree)
             vocabulary.check(tree)
+            signature.mend(tree, inputs)
             text = ast.unparse(tree)
             statements = (_statements(each) for each in (ast.parse(text), tree))
     except SyntaxError as error:

@@ -2,6 +2,7 @@
 
 import ast
 import math
+import re
 from collections.abc import Iterator
 
 from scirl.envs.equations.formula.errors import EquationError
@@ -14,6 +15,7 @@ _DIGITS_PER_CONSTANT = 3
 _CHARACTERS_PER_CONSTANT = 2
 _NAME_LENGTH_PER_CONSTANT = 24
 _MOST_ARGUMENTS = 12
+_WORD = re.compile(rb"[A-Za-z_]+\d{0,2}")
 _OPTIONS = frozenset({"ignore", "raise", "warn", "float", "float64", "double", "inf", "-inf", "nan"})
 # With one of these, the digits of one number can be taken apart into many.
 _SPLITTING_OPERATORS = (ast.FloorDiv, ast.Mod)
@@ -64,7 +66,12 @@ def _constants(nodes: list[ast.AST]) -> int:
 def _weight(value: object, splits: bool) -> int:
     if isinstance(value, str | bytes):
         data = value.encode(errors="surrogatepass") if isinstance(value, str) else value
-        return 0 if value in _OPTIONS else math.ceil(len(data) / _CHARACTERS_PER_CONSTANT)
+        is_word = not splits and _WORD.fullmatch(data)  # such as a dict's key
+        return (
+            0
+            if value in _OPTIONS
+            else math.ceil(len(data) / (_NAME_LENGTH_PER_CONSTANT if is_word else _CHARACTERS_PER_CONSTANT))
+        )
     if isinstance(value, int):
         digits = len(str(value).rstrip("0")) if value < 10**100 else value.bit_length() // 3
     elif splits:

@@ -1,6 +1,7 @@
 """Removes what cannot change a prediction, so that it is neither held against an answer nor open to it."""
 
 import ast
+import symtable
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,9 +12,13 @@ _MODULES = ("np", "numpy", "math")
 
 
 def pruned(module: ast.Module) -> ast.Module:
-    module = _Quiet().visit(module)
+    module = _filled(_Quiet().visit(module))
     module.body = _needed(module.body)
-    module = _UsedImports({node.id for node in ast.walk(module) if isinstance(node, ast.Name)}).visit(module)
+    return _filled(_UsedImports({node.id for node in ast.walk(module) if isinstance(node, ast.Name)}).visit(module))
+
+
+def _filled(module: ast.Module) -> ast.Module:
+    """With `pass` in each block that has lost all its statements."""
     for node in ast.walk(module):
         if getattr(node, "body", None) == []:
             node.body = [ast.Pass()]  # type: ignore[attr-defined]
@@ -27,7 +32,7 @@ class _Quiet(ast.NodeTransformer):
 
     def visit_Expr(self, node: ast.Expr) -> Any:
         match node.value:
-            case ast.Constant() | ast.Call(ast.Name("print")):
+            case ast.Constant() | ast.Call(ast.Name("print" | "warn") | ast.Attribute(_, "warn")):
                 return None
         return self.generic_visit(node)
 
@@ -88,20 +93,11 @@ def _changed(node: ast.AST) -> Iterator[str]:
 
 def _read(statement: ast.stmt) -> set[str]:
     """The module's names that it may read."""
-    names = {node.id for node in ast.walk(statement) if isinstance(node, ast.Name)}
-    if not isinstance(statement, ast.FunctionDef) or any(isinstance(node, ast.Global) for node in ast.walk(statement)):
-        return names
-    outside = [*statement.decorator_list, statement.args]
-    local = {node.arg for node in ast.walk(statement.args) if isinstance(node, ast.arg)}
-    assignments = (line for line in statement.body if isinstance(line, ast.Assign))
-    local |= {
-        node.id
-        for line in assignments
-        for target in line.targets
-        for node in ast.walk(target)
-        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
-    }
-    return names - local | {node.id for part in outside for node in ast.walk(part) if isinstance(node, ast.Name)}
+    scopes, names = [symtable.symtable(ast.unparse(statement), "equation", "exec")], set[str]()
+    for scope in scopes:
+        names |= {symbol.get_name() for symbol in scope.get_symbols() if symbol.is_global()}
+        scopes += scope.get_children()
+    return names
 
 
 class _UsedImports(ast.NodeTransformer):

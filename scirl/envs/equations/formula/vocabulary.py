@@ -17,6 +17,7 @@ _MODULES = """
 """.split()
 _NAMES = """
     pi e inf nan newaxis euler_gamma float32 float64 complex128 double ndarray finfo eps tiny errstate seterr emath
+    smallest_normal c_ r_
     array asarray asanyarray atleast_1d zeros ones full empty zeros_like ones_like full_like empty_like arange linspace
     copy astype dtype shape size ndim T real imag angle reshape ravel flatten squeeze transpose expand_dims item tolist
     broadcast_to broadcast_arrays stack column_stack vstack hstack concatenate append extend items values keys

@@ -49,6 +49,8 @@ class _Fitter:
         points = np.vstack([self.random.uniform(0.3, 1.7, (2, PARAMETER_COUNT)), guesses.draw((62, PARAMETER_COUNT))])
         values = np.abs(probe.many(list(points.T[:, :, None, None]), (len(points), 1)))
         telling = ((values > 1e-100) & (values < 1e100)).sum(axis=(1, 2))
+        if np.isnan(values).all():
+            probe(points[0])  # raises what the equation does, with no search first
         points = points[np.argsort(-telling, kind="stable")[:5]]
         used = parameters_in_use(probe, points)
         self.linear = linear_parameters(probe, points, used, self.random) if used else []

@@ -18,7 +18,7 @@ class Guesses:
         self._target_size = np.abs(targets).mean() or 1.0
 
     def draw(self, shape: tuple[int, ...]) -> np.ndarray:
-        """A mixture: near 1, near a power of an input's size, an input's value, and any size at all."""
+        """A mixture: near 1, near a power of an input's size, an input's value, any size at all, a whole number."""
         random = self._random
 
         def size() -> np.ndarray:
@@ -35,8 +35,9 @@ class Guesses:
             spread(-1, 1)
             * (self._target_size / size() ** random.integers(0, 2, shape)) ** random.choice([-1, 1], shape),
             spread(-13, 13),
+            random.choice([2.0, 2, 3, 3, 4, 5, -1, -2], shape),  # a negative base allows no other exponent
         ]
-        chosen = random.choice(len(kinds), shape, p=[0.28, 0.46, 0.1, 0.05, 0.04, 0.07])
+        chosen = random.choice(len(kinds), shape, p=[0.23, 0.45, 0.1, 0.05, 0.04, 0.07, 0.06])
         return np.nan_to_num(np.choose(chosen, kinds))
 
 

@@ -12,6 +12,7 @@ BUILTINS = """
     abs all any bool complex dict divmod enumerate filter float int isinstance iter len list map max min next pow
     range reversed round slice sorted sum tuple zip Exception ArithmeticError FloatingPointError OverflowError
     ZeroDivisionError IndexError TypeError ValueError RuntimeWarning
+    hasattr RuntimeError NameError KeyError Warning UserWarning
 """.split()
 """All that a formula gets. Its imports were checked before it was sent."""
 

@@ -90,7 +90,7 @@ class Model:
         for row, params in zip(output, _stacked(batch, shape).T, strict=True):
             try:  # noqa: SIM105, since suppress() costs as much as a short formula
                 row[:] = self(params)
-            except (ArithmeticError, ValueError, AssertionError):
+            except Exception:  # perhaps its own guard against such parameters
                 pass
         return output.reshape(*shape, self.rows)
 

@@ -100,7 +100,9 @@ class Projection:
         moves = np.vstack([np.eye(count), -np.eye(count) if central else np.zeros(count)])
         values = self.predict(at.linear[:, None], at.nonlinear[:, None] + moves * steps[:, None])
         slopes = (values[:, :count] - values[:, count:]) * (self.weights / ((1 + central) * steps[:, :, None]))
-        slopes[~(np.abs(slopes) < _LARGEST)] = 0
+        undefined = ~(np.abs(slopes) < _LARGEST)
+        slopes[undefined] = 0
+        slopes[undefined.mean(axis=2) > 0.05] = 0  # as for a whole exponent of a signed base, which must stay
         before = _lengths(slopes)
         slopes -= (slopes @ at.basis.transpose(0, 2, 1)) @ at.basis
         slopes[_lengths(slopes) < 1e-9 * before] = 0

@@ -64,5 +64,5 @@ def main(robust: bool = True, trace: bool = False) -> None:
     except Exception as error:
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == FILE_NAME]
         where = f" (line {frames[-1].lineno})" if frames else ""
-        print(f"{type(error).__name__}: {error}{where}", file=sys.stderr)
+        print(f"{type(error).__name__}: {error}".removesuffix(": ") + where, file=sys.stderr)
         sys.exit(1 if isinstance(error, OSError | MemoryError | ImportError) else BAD_EQUATION)

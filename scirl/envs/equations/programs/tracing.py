@@ -12,10 +12,17 @@ _MAX_CHARACTERS = 4000
 _NEGLIGIBLE = 1e-4
 _ARITHMETIC = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "power": "**", "float_power": "**"}
 _COMPARISONS = {"less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">="}
+_IDIOMS = (
+    {"negative": "(-{})", "positive": "{}", "isfinite": "1", "isnan": "0", "isinf": "0"}
+    | dict.fromkeys(["bitwise_and", "logical_and"], "({} * {})")
+    | dict.fromkeys(["bitwise_or", "logical_or"], "maximum({}, {})")
+    | dict.fromkeys(["invert", "logical_not"], "(1 - {})")
+    | {"equal": "0", "not_equal": "1"}  # guards against a zero, which the check of the trace would notice
+)
 
 
 class _Term(np.lib.mixins.NDArrayOperatorsMixin):
-    shape, ndim, size, dtype = (), 1, 1, np.dtype(float)
+    shape, ndim, size, dtype = (1,), 1, 1, np.dtype(float)
 
     def __init__(self, text: str, condition: str | None = None) -> None:
         if len(text) > _MAX_CHARACTERS:
@@ -27,9 +34,11 @@ class _Term(np.lib.mixins.NDArrayOperatorsMixin):
         if name in _COMPARISONS:
             condition = f"({texts[0]} {_COMPARISONS[name]} {texts[1]})"
             return _Term(f"where({condition}, 1, 0)", condition)
-        if operator := _ARITHMETIC.get(name) or {"bitwise_and": "*", "logical_and": "*"}.get(name):
+        if name in _IDIOMS:
+            return _Term(_IDIOMS[name].format(*texts))
+        if operator := _ARITHMETIC.get(name):
             return _Term(f"({texts[0]} {operator} {texts[1]})")
-        return _Term(f"({'-' if name == 'negative' else '' if name == 'positive' else name}({', '.join(texts)}))")
+        return _Term(f"{name}({', '.join(texts)})")
 
     def __array_function__(self, function: Callable[..., Any], types: Any, arguments: Any, options: Any) -> Any:
         return _FUNCTIONS[function.__name__](*arguments, **options)
@@ -37,8 +46,19 @@ class _Term(np.lib.mixins.NDArrayOperatorsMixin):
     def __bool__(self) -> bool:
         raise TypeError("it branches on its inputs")
 
+    def __len__(self) -> int:
+        return 1
+
+    def __getitem__(self, mask: Any) -> "_Term":
+        if not isinstance(mask, _Term):
+            raise TypeError("it picks rows by number")
+        return self.copy()
+
+    def __setitem__(self, mask: "_Term", value: Any) -> None:
+        vars(self).update(vars(_Term(f"where({mask.condition}, {_text(value)}, {self.text})")))
+
     def copy(self, *unused: Any) -> "_Term":
-        return self
+        return _Term(self.text, self.condition)
 
     astype = flatten = ravel = copy
 
@@ -60,6 +80,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "zeros_like": lambda like, **_: _Term("0"),
     "ones_like": lambda like, **_: _Term("1"),
     "full_like": lambda like, value, **_: _Term(_text(value)),
+    "atleast_1d": lambda value: value,
+    "copy": _Term.copy,
     "nan_to_num": lambda value, **_: value,
     "polyval": lambda coefficients, value: functools.reduce(lambda total, next_: total * value + next_, coefficients),
 }
