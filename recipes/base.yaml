@@ -40,6 +40,7 @@ sandbox:
   workers: null
   allow_unconfined: false
 check_memory: true
+stall_minutes: 120  # a run that ends no step for this long is failed; null waits for ever
 
 # verl's keys.
 data:

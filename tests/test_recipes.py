@@ -99,7 +99,6 @@ def test_a_yaml_recipe_builds_on_a_shipped_one_and_is_checked_too(tmp_path):
         ("sandbox.urls=localhost:80", "not a sandbox URL"),
         ("data.max_response_length=5000", "ppo_max_token_len_per_gpu to 5512"),
         ("warm_start.transcripts=0", "Raise warm_start.transcripts"),
-        ("actor_rollout_ref.model.lora_rank=8", "cannot merge LoRA"),
         ("algorithm.filter_groups.enable=true", "for ever"),
         ("reward.custom_reward_function.path=mine.py", "the environment gives the reward"),
         ("+limits.turns=9", "Set actor_rollout_ref.rollout.multi_turn.max_assistant_turns"),

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from scirl.errors import ScirlError
 from scirl.files import replacing
+from scirl.training.backends import backend_variables
 from scirl.training.run_folder import RunFolder
 from scirl.training.stage import run_stage
-from scirl.training.verl_configs import backend_variables
 
 
 async def export(run: RunFolder, target: Path) -> int:

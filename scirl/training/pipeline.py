@@ -14,6 +14,7 @@ from scirl.data_prep.transcripts import play_baseline
 from scirl.errors import ScirlError
 from scirl.files import replacing
 from scirl.training import preflight, resources, trainers, verl_configs
+from scirl.training.backends import backend_variables
 from scirl.training.export import export
 from scirl.training.generated import generated_tasks
 from scirl.training.models import CONFIG_ONLY, WHOLE_MODEL, model_folder
@@ -134,7 +135,7 @@ class _Training:
             "scirl.verl.prepare",
             [str(self.run.root), str(model), str(notes)],
             log=self.run.logs / "prepare.log",
-            variables=os.environ | verl_configs.backend_variables(self.config),
+            variables=os.environ | backend_variables(self.config),
         )
         for line in notes.read_text(encoding="utf-8").splitlines():
             self.progress.note(line)

@@ -21,7 +21,8 @@ FORMAT_VERSION = 1
 
 _HEADER = "# scirl run, format_version: "
 _FREE_TO_CHANGE = re.compile(
-    r"(sandbox|groups|ray_kwargs|transfer_queue)\..*|check_memory|limits\.\w+_seconds|.*\.(project|experiment)_name"
+    r"(sandbox|groups|cluster|ray_kwargs|transfer_queue)\..*|check_memory|stall_minutes|limits\.\w+_seconds"
+    r"|.*\.(project|experiment)_name"
     r"|trainer\.(total_training_steps|total_epochs|save_freq|test_freq|logger|max_actor_ckpt_to_keep|default_local_dir)"
     r"|.*_(max_token_len|micro_batch_size)_per_gpu"
     r"|.*\.(max_num_seqs|gpu_memory_utilization|num_workers|enable_gradient_checkpointing)"

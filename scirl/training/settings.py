@@ -123,6 +123,7 @@ class Settings(_Section):
     groups: Groups
     sandbox: SandboxSettings
     check_memory: bool
+    stall_minutes: PositiveFloat | None
 
     @classmethod
     def of(cls, config: DictConfig) -> Self:

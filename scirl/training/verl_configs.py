@@ -7,7 +7,7 @@ from typing import cast
 
 from omegaconf import DictConfig, OmegaConf
 
-from scirl.machine import usable_cores
+from scirl.training.backends import backend_variables
 from scirl.training.preflight import is_local
 from scirl.training.recipes import compose_verl_config
 from scirl.training.resources import ray_cpus
@@ -92,21 +92,6 @@ def evaluation_due(config: DictConfig, run: RunFolder, steps: int) -> bool:
 
 def metrics_log(run: RunFolder) -> Path:
     return run.work / "verl_metrics.jsonl"
-
-
-def backend_variables(config: DictConfig) -> dict[str, str]:
-    variables = {"HF_HUB_DISABLE_TELEMETRY": "1", "RAY_USAGE_STATS_ENABLED": "0"}
-    if config.trainer.device == "cpu":
-        modules = ["scirl.verl.cpu.plugin", os.environ.get("VERL_USE_EXTERNAL_MODULES")]
-        variables |= {
-            "VERL_PLATFORM": "cpu",
-            "VERL_USE_EXTERNAL_MODULES": ",".join(filter(None, modules)),
-            "OMP_NUM_THREADS": str(max(1, min(usable_cores(), 16) // config.trainer.n_gpus_per_node)),
-            "OMP_WAIT_POLICY": "PASSIVE",  # spinning threads make a step several times slower on a busy machine
-            "TOKENIZERS_PARALLELISM": "false",
-            "TQ_NUM_THREADS": "1",  # TransferQueue's default of 8 logs a warning on every transfer
-        }
-    return variables
 
 
 def stage_variables(config: DictConfig, scratch: Path) -> dict[str, str]:
