@@ -1,40 +1,73 @@
 #!/usr/bin/env bash
-# Installs scirl for training and testing on a CPU, into .venv/. Does nothing when that is up to date.
-# PYTHON names the interpreter to use.
+# Installs scirl. Does nothing when the installation is up to date. PYTHON names the interpreter to use.
+#   setup.sh                             for training and testing on a CPU, into .venv/
+#   setup.sh sglang|vllm [--flash-attn]  for GPUs, into .venv-sglang/ or .venv-vllm/; the flag also builds flash-attn
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-stamp=.venv/installed
-wanted=$({ pwd; cat pyproject.toml constraints/cpu.txt; } | cksum)
-[[ -f $stamp && $(<"$stamp") == "$wanted" ]] && exit 0
+fail() { echo "Error: $*" >&2; exit 1; }
+install() { "$venv/bin/python" -m pip install --disable-pip-version-check "$@" >>"$log" 2>&1; }
+give_up() { tail -n 20 "$log" >&2; fail "$1 See $log."; }
 
-if [[ ! -x .venv/bin/pip ]]; then
-    supported='import sys; sys.exit(sys.version_info[:2] not in [(3, 11), (3, 12)])'
-    python=
+create_venv() {
+    local supported='import sys; sys.exit(sys.version_info[:2] not in [(3, 11), (3, 12)])' candidate
     for candidate in ${PYTHON:-python3.11 python3.12 python3}; do
-        if "$candidate" -c "$supported" 2>/dev/null; then python=$candidate; break; fi
+        if "$candidate" -c "$supported" 2>/dev/null; then "$candidate" -m venv "$venv"; return; fi
     done
-    if [[ -z $python ]]; then
-        echo "Error: training needs Python 3.11 or 3.12. Install one, or name it with PYTHON=/path/to/python." >&2
-        exit 1
+    fail "training needs Python 3.11 or 3.12. Install one, or name it with PYTHON=/path/to/python."
+}
+
+install_for_cpu() {
+    # On Linux the plain torch release brings several GB of CUDA, so look for its CPU build first.
+    local torch
+    torch=$(grep '^torch==' "$lock")
+    if [[ $(uname) == Linux ]] && ! install --no-deps "$torch+cpu" &&
+        ! install --no-deps --retries 1 --index-url https://download.pytorch.org/whl/cpu "$torch+cpu"; then
+        echo "torch's CPU build cannot be reached, so its CUDA build is used instead: a download of about 3 GB."
     fi
-    "$python" -m venv .venv
+    install --constraint "$lock" --editable '.[train,dev]'
+}
+
+install_for_gpus() {
+    # The lock is complete, and pip's resolver would refuse it: see constraints/overrides.txt.
+    install --no-deps --requirement "$lock" && install --no-deps --editable .
+}
+
+has_flash_attn() { "$venv/bin/python" -m pip show --quiet flash-attn 2>/dev/null; }
+
+build_flash_attn() {
+    command -v nvcc >/dev/null || [[ -x ${CUDA_HOME:-/usr/local/cuda}/bin/nvcc ]] ||
+        fail "building flash-attn needs the CUDA 13 toolkit. Put its nvcc on PATH, or leave out --flash-attn."
+    echo "Building flash-attn, which can take hours. MAX_JOBS sets the number of compilers. The log is $log."
+    # The venv's ninja must be on PATH, or the files are compiled one by one. Each compiler takes several GB.
+    install wheel && PATH=$PWD/$venv/bin:$PATH MAX_JOBS=${MAX_JOBS:-4} FLASH_ATTENTION_FORCE_BUILD=TRUE \
+        install --no-deps --no-build-isolation flash-attn==2.8.3 ||
+        give_up "flash-attn did not build. The rest is installed, and trains without it."
+}
+
+case "$*" in
+    "") kind=cpu venv=.venv ;;
+    sglang | vllm | "sglang --flash-attn" | "vllm --flash-attn") kind=$1 venv=.venv-$1 ;;
+    *) fail "there is no installation '$*'. Use: bash launch/setup.sh [sglang|vllm [--flash-attn]]" ;;
+esac
+if [[ $kind != cpu && $(uname -sm) != "Linux x86_64" ]]; then
+    fail "the $kind installation is for Linux on x86-64. For a CPU, run: bash launch/setup.sh"
 fi
 
-log=.venv/install.log
-install() { .venv/bin/python -m pip install --disable-pip-version-check "$@" >>"$log" 2>&1; }
-echo "Installing into .venv/, which takes a few minutes. The log is $log."
-: >"$log"
+lock=constraints/$kind.txt log=$venv/install.log stamp=$venv/installed
+wanted=$({ pwd; cat pyproject.toml "$lock"; } | cksum)
+if [[ ! -f $stamp || $(<"$stamp") != "$wanted" ]]; then
+    [[ -x $venv/bin/pip ]] || create_venv
+    echo "Installing into $venv/, which takes a few minutes. The log is $log."
+    : >"$log"
+    if [[ $kind == cpu ]]; then install_for_cpu; else install_for_gpus; fi || give_up "the installation failed."
+    echo "$wanted" >"$stamp"
+fi
 
-# On Linux the plain torch release brings several GB of CUDA, so look for its CPU build first.
-torch=$(grep '^torch==' constraints/cpu.txt)
-if [[ $(uname) == Linux ]] && ! install --no-deps "$torch+cpu" &&
-    ! install --no-deps --retries 1 --index-url https://download.pytorch.org/whl/cpu "$torch+cpu"; then
-    echo "torch's CPU build cannot be reached, so its CUDA build is used instead: a download of about 3 GB."
+if [[ $kind != cpu ]] && ! has_flash_attn; then
+    if [[ $# -eq 2 ]]; then
+        build_flash_attn
+    else
+        echo "flash-attn is not installed, so training will use SDPA. To build it: bash launch/setup.sh $kind --flash-attn"
+    fi
 fi
-if ! install --constraint constraints/cpu.txt --editable '.[train,dev]'; then
-    tail -n 20 "$log" >&2
-    echo "Error: the installation failed. See $log." >&2
-    exit 1
-fi
-echo "$wanted" >"$stamp"
