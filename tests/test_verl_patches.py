@@ -1,16 +1,22 @@
 """Each test fails when the part of verl or Ray that a patch relies on moves."""
 
+import base64
 import inspect
 from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import ray
 import torch
 import verl
+from transformers import Qwen3MoeConfig
 from verl.trainer.ppo.v1.replay_buffer import ReplayBuffer, ReplayBufferAsync
 from verl.utils import distributed, torch_functional
+from verl.workers.config import RolloutConfig
 from verl.workers.engine import FSDPEngineWithLMHead
 from verl.workers.rollout import base
+from verl.workers.rollout.replica import RolloutReplicaRegistry
 
 from scirl.errors import ScirlError
 from scirl.training.recipes import load_recipe
@@ -44,6 +50,54 @@ def test_a_registered_adapter_is_found(monkeypatch):
     monkeypatch.setattr(base, "_ROLLOUT_REGISTRY", dict(base._ROLLOUT_REGISTRY))
     patches.register_rollout_adapter("probe", "pathlib.Path")
     assert base.get_rollout_class("probe", "async") is Path
+
+
+def test_a_replica_is_replaced_after_verls_loader_has_run(monkeypatch):
+    loaded = []
+    assert "sglang" in RolloutReplicaRegistry._registry
+    monkeypatch.setitem(RolloutReplicaRegistry._registry, "sglang", lambda: loaded.append("verl's"))
+    patches.replace_replica("sglang", "pathlib.Path")
+    assert (RolloutReplicaRegistry.get("sglang"), loaded) == (Path, ["verl's"])
+
+
+def test_verl_still_misreads_sglangs_routed_experts():
+    """Read as text, since it cannot be imported without SGLang."""
+    source = (Path(verl.__file__).parent / "workers/rollout/sglang_rollout/async_sglang_server.py").read_text()
+    for line in (
+        "self.server_class = ray.remote(SGLangHttpServer)",
+        "await self.tokenizer_manager.generate_request(generate_request, None).__anext__()",
+        "if self.config.skip_tokenizer_init:",
+        "routed_experts = captured.numpy() if captured is not None else None",
+        "from sglang.srt.layers.moe.routed_experts_capturer import",
+    ):
+        assert line in source
+    assert source.count("self.config.skip_tokenizer_init") == 2  # the other is read before the engine starts
+
+
+async def test_routed_experts_reach_verl_as_a_tensor_and_an_abort_has_none():
+    routes = np.arange(5 * 3 * 2, dtype=np.int32).reshape(5, 3, 2)
+
+    async def generate_request(meta_info, request):
+        yield {"meta_info": meta_info}
+
+    server = SimpleNamespace(
+        config=RolloutConfig(name="sglang", skip_tokenizer_init=False),
+        model_config=SimpleNamespace(hf_config=Qwen3MoeConfig(num_hidden_layers=3, num_experts_per_tok=2)),
+        tokenizer_manager=SimpleNamespace(generate_request=generate_request, flush_cache="SGLang's"),
+    )
+    patches.decode_routed_experts(server)
+    manager = server.tokenizer_manager
+    reply = await anext(manager.generate_request({"routed_experts": base64.b64encode(routes).decode()}, None))
+    assert np.array_equal(reply["meta_info"]["routed_experts"].numpy(), routes)
+    assert await anext(manager.generate_request({}, None)) == {"meta_info": {}}
+    assert (server.config.skip_tokenizer_init, manager.flush_cache) == (True, "SGLang's")
+
+
+def test_verl_still_joins_split_sequences_only_for_flash_attention():
+    """If it does so for SDPA too, `backends.for_this_machine` can leave sequence parallelism on."""
+    source = (Path(verl.__file__).parent / "models/transformers/monkey_patch.py").read_text()
+    assert "flash_attention._flash_attention_forward = _ulysses_flash_attention_forward" in source
+    assert "sdpa_attention" not in source
 
 
 def test_the_engine_still_offloads_where_we_override_it():

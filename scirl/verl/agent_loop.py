@@ -7,6 +7,7 @@ from typing import Any
 from uuid import uuid4
 
 from omegaconf import DictConfig
+from transformers import AutoConfig
 from verl.experimental.agent_loop.agent_loop import AgentLoopBase, AgentLoopMetrics, AgentLoopOutput
 
 from scirl.agent import Episode, Task, run_episode
@@ -15,6 +16,7 @@ from scirl.errors import ServiceError
 from scirl.sandbox.client import TOKEN_VARIABLE
 from scirl.sandbox.router import Router
 from scirl.training.settings import Settings
+from scirl.verl.routes import Routes
 from scirl.verl.shared_router import SharedRouter
 from scirl.verl.templates import chat_template
 from scirl.verl.token_policy import Sample, TokenPolicy
@@ -29,6 +31,17 @@ class _Shared:
         self.template = chat_template(config, tokenizer)
         routing = SharedRouter if config.actor_rollout_ref.rollout.agent.num_workers > 1 else Router
         self.sandbox = self.settings.connect(os.environ.get(TOKEN_VARIABLE), routing)
+        self.route_shape = _route_shape(config)
+
+
+def _route_shape(config: DictConfig) -> tuple[int, int] | None:
+    """Layers, and experts per token. None without router replay."""
+    if not config.actor_rollout_ref.rollout.enable_rollout_routing_replay:
+        return None
+    model = config.actor_rollout_ref.model
+    shape = AutoConfig.from_pretrained(model.hf_config_path or model.path, trust_remote_code=model.trust_remote_code)
+    shape = shape.get_text_config()
+    return shape.num_hidden_layers, getattr(shape, "num_experts_per_tok", 0)
 
 
 class EpisodeLoop(AgentLoopBase):
@@ -50,9 +63,9 @@ class EpisodeLoop(AgentLoopBase):
             if output.stop_reason in ("abort", "aborted"):
                 raise ServiceError("the request was aborted")
             versions.extend(output.extra_fields[key] or 0 for key in ("min_global_steps", "max_global_steps"))
-            return Sample(output.token_ids, output.log_probs)
+            return Sample(output.token_ids, output.log_probs, output.routed_experts)
 
-        policy = TokenPolicy(shared.template, generate)
+        policy = TokenPolicy(shared.template, generate, Routes(*shared.route_shape) if shared.route_shape else None)
         environment = shared.settings.environment(_task(row["task_file"], int(row["index"])), shared.sandbox)
         episode = await run_episode(environment, policy, shared.settings.limits)
         episode.group = row["uid"]
@@ -66,6 +79,7 @@ def _output(episode: Episode, policy: TokenPolicy, versions: list[int], filler: 
         response_ids=[filler] if episode.lost else policy.response_ids,
         response_mask=[0] if episode.lost else policy.mask,
         response_logprobs=[0.0] if episode.lost else policy.log_probs,
+        routed_experts=None if policy.routes is None else policy.routes.rows,  # verl fits them to the length
         reward_score=episode.reward or 0.0,
         num_turns=len(episode.messages),
         metrics=AgentLoopMetrics(

@@ -1,11 +1,17 @@
 """Every place where scirl reaches into verl's internals. tests/test_verl_patches.py fails when one of them moves.
 
-Two are overrides of private methods, and live with their classes:
+These are overrides, and live with their classes:
 - `sampler.EpisodeSampler._wait_for_next_poll`: verl waits for rollouts with no deadline and offers no hook.
 - `cpu.engine.CpuFSDPEngine._build_fsdp_module`: verl keeps a reference model in pinned memory, which needs a GPU.
+- `sglang_server.Server.launch_server`: applies `decode_routed_experts`.
+
+What SGLang itself needs on a CPU is in `cpu.sglang_shims` and `cpu.sglang_engine`.
 """
 
+import base64
 import functools
+import pkgutil
+from collections.abc import AsyncIterator
 from typing import Any
 
 import torch
@@ -39,3 +45,46 @@ def register_rollout_adapter(name: str, class_path: str) -> None:
     from verl.workers.rollout.base import _ROLLOUT_REGISTRY
 
     _ROLLOUT_REGISTRY[name, "async"] = class_path
+
+
+def replace_replica(name: str, class_path: str) -> None:
+    """The registry's own loader runs first: verl's prepares the imports of a process that has no GPU."""
+    from verl.workers.rollout.replica import RolloutReplicaRegistry
+
+    prepare = RolloutReplicaRegistry._registry[name]
+
+    def load() -> type:
+        prepare()
+        return pkgutil.resolve_name(class_path)
+
+    RolloutReplicaRegistry.register(name, load)
+
+
+def decode_routed_experts(server: Any) -> None:
+    """verl's SGLang server cannot read the routed experts of the SGLang that it pins, on any device.
+
+    They come as base64. With skip_tokenizer_init verl takes them for a tensor; without, it imports a decoder that has
+    moved, and that fails on a request aborted in the queue. So it gets a tensor, and always takes the first branch.
+    Once the engine runs, the flag decides nothing else.
+    """
+    shape = server.model_config.hf_config.get_text_config()
+    server.tokenizer_manager = _Decoding(server.tokenizer_manager, shape.num_hidden_layers, shape.num_experts_per_tok)
+    object.__setattr__(server.config, "skip_tokenizer_init", True)  # the config is frozen
+
+
+class _Decoding:
+    """Stands before SGLang's tokenizer manager for verl only, so that its HTTP routes still answer in JSON."""
+
+    def __init__(self, manager: Any, *row_shape: int) -> None:
+        self._manager = manager
+        self._row_shape = row_shape
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._manager, name)
+
+    async def generate_request(self, *args: Any) -> AsyncIterator[dict[str, Any]]:
+        async for output in self._manager.generate_request(*args):
+            if encoded := output["meta_info"].pop("routed_experts", None):
+                routes = torch.frombuffer(bytearray(base64.b64decode(encoded)), dtype=torch.int32)
+                output["meta_info"]["routed_experts"] = routes.reshape(-1, *self._row_shape).to(torch.int16)
+            yield output

@@ -4,10 +4,12 @@ import dataclasses
 import logging
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from scirl.agent import Message, TokenBudget, ToolSchema, Turn
 from scirl.agent.chat_template import ChatTemplate
 from scirl.errors import ServiceError
+from scirl.verl.routes import Routes
 
 logger = logging.getLogger(__name__)
 
@@ -20,6 +22,7 @@ class Sample:
 
     ids: Sequence[int]
     log_probs: Sequence[float] | None
+    routed_experts: Any = None
 
 
 Generate = Callable[[list[int], int], Awaitable[Sample]]
@@ -32,7 +35,7 @@ class TokenPolicy:
     What follows a turn is added only together with the next turn, so the buffer always ends on a sampled token.
     """
 
-    def __init__(self, template: ChatTemplate, generate: Generate) -> None:
+    def __init__(self, template: ChatTemplate, generate: Generate, routes: Routes | None = None) -> None:
         self._template = template
         self._generate = generate
         self._messages_seen = 0
@@ -40,6 +43,7 @@ class TokenPolicy:
         self.response_ids: list[int] = []
         self.mask: list[int] = []
         self.log_probs: list[float] = []
+        self.routes = routes
 
     async def act(self, messages: Sequence[Message], tools: Sequence[ToolSchema], budget: TokenBudget) -> Turn:
         if self._messages_seen:
@@ -80,5 +84,7 @@ class TokenPolicy:
             elif sample.log_probs is None or len(sample.log_probs) != len(sample.ids):
                 problem = "returned tokens without their log-probabilities"
             else:
+                if self.routes is not None:
+                    self.routes.extend(sample.routed_experts, len(context) + len(sample.ids))
                 return list(sample.ids), list(sample.log_probs)
         raise ServiceError(f"The model server {problem}.")
