@@ -22,6 +22,7 @@ from scirl.envs.equations import EquationProblem, Variable
 SCIRL = Path(sys.executable).with_name("scirl")
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs the reference data in ../shared/data")
+long_test = pytest.mark.skipif(not os.environ.get("SCIRL_LONG_TESTS"), reason="takes minutes; set SCIRL_LONG_TESTS=1")
 
 LAW = "def equation(x, v, params):\n    return params[0] * x + params[1] * v**3"
 LINE = "def equation(x, v, params):\n    return params[0] * x + params[1] * v"

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from scirl.agent import Episode, Limits, StopReason, TokenBudget, ToolCall, Turn, run_episode
+from scirl.agent import Episode, Limits, StopReason, TokenBudget, Tool, ToolCall, Turn, run_episode
 from scirl.agent.dispatch import as_observation
 from scirl.envs import make_environment
 from scirl.sandbox.client import HttpSandbox
@@ -94,7 +94,8 @@ async def test_a_sandbox_that_never_answers_loses_the_episode(turn, request):
 
 async def test_a_long_queue_at_a_healthy_sandbox_loses_nothing(server):
     """The endless equations hold the only slot for twice as long as a reply may take."""
-    limits, sources = Limits(call_seconds=1, grace_seconds=2), [f"while True: pass\n{LAW}"] * 6 + [LAW] * 2
+    endless = "def equation(x, v, params):\n    while True:\n        x = x + v\n    return x"
+    limits, sources = Limits(call_seconds=1, grace_seconds=2), [endless] * 6 + [LAW] * 2
     async with HttpSandbox([server.url], token=server.token, concurrency=1, reply_seconds=1) as sandbox:
         plays = [(make_environment(equation_task(), sandbox), Scripted(answer(source))) for source in sources]
         episodes = await asyncio.gather(*(run_episode(*play, limits) for play in plays))
@@ -129,3 +130,13 @@ async def test_a_mixed_batch_has_the_same_numeric_keys(sandbox):
     rows = [episode.common_metrics() for episode in episodes]
     assert all(list(row) == list(rows[0]) and {type(value) for value in row.values()} == {float} for row in rows)
     assert list(episodes[0].metrics) == list(episodes[1].metrics)
+
+
+async def test_null_for_an_optional_argument_leaves_it_out():
+    async def show(arguments, seconds):
+        return repr(arguments)
+
+    environment = Echo()
+    environment.tools = lambda: [Tool("echo", "", {"text": {"type": "string"}}, show, optional=["text"])]
+    episode = await run_episode(environment, Scripted(Turn(tool_calls=[ToolCall("echo", {"text": None})]), Turn("Ok")))
+    assert (observations(episode), episode.counts.malformed_calls) == (["{}"], 0)

@@ -19,12 +19,12 @@ from scirl.envs.reactions.laboratory import ANSWER_WORKERS, TRUTH_WORKERS
 from scirl.errors import ScirlError, ServiceError
 from scirl.reward_fns.reaction_sets import Reaction, flow_scores, flows, published_scores
 from scirl.reward_fns.trajectories import NetworkReward, relative_errors, smape, species_sizes, trajectory_score
-from support import SCIRL, needs_shared
+from support import SCIRL, long_test, needs_shared
 
 TRUTH = sbml(SPECIES, TRUE_TEXT)
 LARGE = (2, 17, 49, 61, 332, 473)
 NUMBERS = [
-    pytest.param(number, marks=[pytest.mark.slow] * (number in LARGE))
+    pytest.param(number, marks=[long_test] * (number in LARGE[1:]))
     for number in sorted(int(folder.name[5:]) for folder in SYSTEMS.glob("BIOMD*"))
 ]
 BOTH = pytest.mark.parametrize("protocol", ["robust", "paper"])
@@ -67,6 +67,31 @@ def test_any_prediction_has_finite_scores_in_range(known, answer):
 )
 async def test_the_true_mechanism_earns_everything_however_it_is_written(answer):
     assert (await score(answer)).reward == pytest.approx(1)
+
+
+async def test_a_reversible_law_and_its_two_halves_are_the_same_answer():
+    species, whole, halves = "species A = 2, B = 0", "A -> B; A - 0.02*B", "A -> B; A\nB -> A; 0.02*B"
+    for truth, answer in [(whole, halves), (halves, whole)]:
+        assert (await score(answer, reaction_task(species, truth))).reward == pytest.approx(1)
+    for truth, answer in [("A -> B; A", halves), (halves, "A -> B; A")]:
+        assert (await score(answer, reaction_task(species, truth))).metrics["reaction_f1"] == pytest.approx(2 / 3)
+
+
+async def test_a_boundary_source_or_sink_need_not_be_named():
+    species = "species A = 2, $Source = 1, $Sink = 1, $Waste = 1"
+    task = reaction_task(species, "Source -> A; 0.2\nA -> Sink + Waste; A/2")
+    assert (await score("-> A; 0.2\nA -> ; A/2", task, hidden_experiments=16)).reward == pytest.approx(1)
+
+
+@pytest.mark.parametrize("rate", ["8*A^0.98", "8*(A/K)^n; n = 0.98; K = 1", "8*sqrt(A)^1.96", "8*pow(A, 1 - 0.02)"])
+async def test_a_fractional_power_survives_its_species_running_out(rate):
+    result = await score(f"A -> B; {rate}", reaction_task("species A = 1, B = 0", "A -> B; 8*A"))
+    assert result.reward > 0.8, result.error
+
+
+async def test_a_whole_power_of_a_negative_value_is_left_alone():
+    reactions = "-> V; V^(n + 1)/10; n = 1"
+    assert (await score(reactions, reaction_task("species V = -2", reactions))).reward == 1
 
 
 async def test_reward_rises_as_an_answer_gets_closer():

@@ -130,6 +130,12 @@ def test_only_the_first_block_of_each_action_counts():
     code = "### Code\n```python\n### Submit\none\n```\n```python\ntwo\n```\n"
     reply = f"{draft}## Action\n{code}### **Experiment**\n```json\n{{}}"
     assert actions_in(reply) == {"code": "### Submit\none", "experiment": "{}"}
+    assert actions_in(f"## Reactions so far\n### Code\n```\ndraft\n```\n## Action\n{code}") == {
+        "code": "### Submit\none"
+    }
+    for heading in ("### Submission", "### Final Submit", "### Submit\n#### The model"):
+        assert actions_in(f"{heading}\n```python\nx\n```") == {"submit": "x"}
+    assert actions_in("### Experiment\n```json {}```\n### Code\n```x```") == {"experiment": "{}", "code": "x"}
     assert without_comments('{"a//b": 1} // c') == '{"a//b": 1} '
 
 

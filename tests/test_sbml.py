@@ -164,6 +164,15 @@ def test_reaction_text_means_what_antimony_takes_it_to_mean():
     assert build_mechanism(PARTIAL, "A -> B; a*A**n + b; n ~ 2; b = 1").free == {"a": None, "n": 2}
 
 
+def test_reaction_text_may_be_typeset_or_terse():
+    plain = build_mechanism(PARTIAL, "A -> B; k*exp(-A) - r*B\nB -> C; max(r, k)*B\nk = 2; r = 0.5")
+    text = "A ⇌ B; k·e^(-A) \N{MINUS SIGN} r*B\nB --> C; v*B\nv := max(r, k), k = 2, r = 0.5"
+    assert simulate(build_mechanism(PARTIAL, text).sbml, COURSE).values == close(simulate(plain.sbml, COURSE).values)
+    assert build_mechanism(PARTIAL, "A -> B; k*e*A; k = 1; k ~ 3").free == {"k": 3, "e": None}
+    with pytest.raises(ModelError, match="id_ab13 is not a species"):
+        build_mechanism(sbml("species id_ab12 = 1"), "id_ab12 -> ; k*id_ab13")
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from typing import Any
 
 from scirl.agent.environment import Tool
 from scirl.agent.policy import ToolCall
@@ -24,13 +25,19 @@ def fault_in(call: ToolCall, tools: Mapping[str, Tool]) -> str | None:
     tool = tools.get(call.name)
     if tool is None:
         return f"there is no tool named {call.name!r}. The tools are: {', '.join(tools)}."
+    arguments = given_arguments(call, tool)
     for name, schema in tool.parameters.items():
-        if name not in call.arguments:
+        if name not in arguments:
             if name not in tool.optional:
                 return f"{tool.name} needs the argument {name!r}."
-        elif not isinstance(call.arguments[name], _JSON_TYPES.get(str(schema.get("type")), object)):
+        elif not isinstance(arguments[name], _JSON_TYPES.get(str(schema.get("type")), object)):
             return f"the argument {name!r} of {tool.name} must be of type {schema['type']}."
     return None
+
+
+def given_arguments(call: ToolCall, tool: Tool) -> dict[str, Any]:
+    """Models often write null for an optional argument that they mean to leave out."""
+    return {name: value for name, value in call.arguments.items() if value is not None or name not in tool.optional}
 
 
 def as_observation(output: str, max_characters: int) -> str:

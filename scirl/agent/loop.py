@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, PositiveFloat, PositiveInt
 
-from scirl.agent.dispatch import as_observation, fault_in
+from scirl.agent.dispatch import as_observation, fault_in, given_arguments
 from scirl.agent.environment import Environment
 from scirl.agent.episode import Counts, Episode, StopReason
 from scirl.agent.patience import patience
@@ -138,8 +138,9 @@ class _Play:
             elif self._seconds_left() <= 0:
                 output = "Not run: the episode is out of time."
             else:
+                tool = self.tools[call.name]
                 async with self.waiting_for("tools", self.limits.call_seconds):
-                    output = await self.tools[call.name].run(call.arguments, self.limits.call_seconds)
+                    output = await tool.run(given_arguments(call, tool), self.limits.call_seconds)
             content = as_observation(output, self.limits.output_characters)
             self.messages.append({"role": "tool", "tool_call_id": sent["id"], "name": call.name, "content": content})
         self.counts.void_turns += not valid_calls

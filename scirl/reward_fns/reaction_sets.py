@@ -51,13 +51,16 @@ def published_scores(
     return scores
 
 
-def flows(reactions: Sequence[Reaction], rates: np.ndarray, changeable: Collection[str]) -> dict[Hashable, float]:
+def flows(
+    reactions: Sequence[Reaction], rates: np.ndarray, changeable: Collection[str], extremes: np.ndarray | None = None
+) -> dict[Hashable, float]:
     """The mean flux through each distinct conversion, from `rates` in several states (rows).
 
     A conversion is a direction of net change. So it does not matter how it is written: reversed with a negative rate,
-    split in two, scaled, or with a catalyst on both sides. A reaction that never runs gives none.
+    split in two, scaled, or with a catalyst on both sides. A reaction that never runs gives none. A direction that
+    shows only in `extremes`, the rates in lopsided states, has a flux of 0.
     """
-    totals: dict[Hashable, float] = {}
+    totals = {} if extremes is None else dict.fromkeys(flows(reactions, extremes, changeable), 0.0)
     for reaction, rate in zip(reactions, np.where(np.isfinite(rates), rates, 0.0).T, strict=True):
         names = sorted(name for name in {*reaction.reactants, *reaction.products} if name in changeable)
         changes = {name: change for name in names if (change := reaction.change(name))}
@@ -73,9 +76,21 @@ def flows(reactions: Sequence[Reaction], rates: np.ndarray, changeable: Collecti
 
 def flow_scores(truth: Mapping[Hashable, float], answer: Mapping[Hashable, float]) -> dict[str, float]:
     """A true conversion counts fully if its flux is right to within tenfold, and not at all beyond a hundredfold."""
+    truth, answer = _netted(truth, answer), _netted(answer, truth)
     decades = [abs(math.log10(answer[key]) - math.log10(flux)) for key, flux in truth.items() if key in answer]
     matched = sum(min(1.0, 2 - error / _FULL_CREDIT_DECADES) for error in decades if error < 2 * _FULL_CREDIT_DECADES)
     return _precision_recall_f1("reaction", matched, len(answer), len(truth))
+
+
+def _netted(own: Mapping[Hashable, float], other: Mapping[Hashable, float]) -> dict[Hashable, float]:
+    """Two opposed reactions count as their difference, if the other side has one reversible law that ran one way."""
+    result = {key: flux for key, flux in own.items() if flux}
+    for key, flux in other.items():
+        if not flux and key in result and isinstance(key, tuple):
+            forward = tuple((name, -change) for name, change in key)
+            if other.get(forward) and result.get(forward, 0.0) > result[key]:
+                result[forward] -= result.pop(key)
+    return result
 
 
 def _precision_recall_f1(name: str, matched: float, found: int, true: int) -> dict[str, float]:

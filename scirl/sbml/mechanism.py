@@ -1,7 +1,9 @@
 """Takes the reactions out of an answer and puts them into the task's own partial model. Nothing else carries over."""
 
 import functools
-from collections.abc import Mapping
+import math
+import re
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,6 +25,7 @@ from scirl.sbml.loading import (
     value_ids,
     write_sbml,
 )
+from scirl.sbml.powers import guard_powers
 from scirl.sbml.reaction_text import MAX_STATEMENT_CHARACTERS, ReactionText, is_xml, read_reactions
 
 MAX_REACTIONS = 2000
@@ -30,6 +33,8 @@ MAX_TERMS = 20_000
 """Numbers, names and operators in one rate law."""
 
 _MAX_STOICHIOMETRY = 1e12
+_EULER = re.compile(r"\be\s*(\^|\*\*)")
+_ANONYMOUS = "id_"  # a mistyped species of that kind would be fitted as a constant
 _NOT_A_RATE = "a rate may not use delay, rateOf, random numbers or other extensions of the mathematics"
 _WITH_MEMORY = (libsbml.AST_FUNCTION_DELAY, libsbml.AST_FUNCTION_RATE_OF)
 
@@ -54,7 +59,7 @@ def build_mechanism(partial: str, answer: str, allow_time: bool = False) -> Mech
     if source.getNumReactions() > MAX_REACTIONS:
         raise ModelError(f"a model may have {MAX_REACTIONS:,} reactions")
     model.getListOfReactions().clear()
-    graft = _Graft(source, model, allow_time)
+    graft = _Graft(source, model, allow_time, free)
     for reaction in source.getListOfReactions():
         graft.add(reaction)
     used = {graft.constants[name]: guess for name, guess in free.items() if name in graft.constants}
@@ -111,8 +116,10 @@ def _species(model: Model, name: str) -> Any:
 class _Graft:
     """Copies reactions from `source` to `model`. A source's parameter becomes a constant with its initial value."""
 
-    def __init__(self, source: Model, model: Model, allow_time: bool) -> None:
+    def __init__(self, source: Model, model: Model, allow_time: bool, free: Collection[str]) -> None:
         self.constants: dict[str, str] = {}
+        self._free = free
+        self._fixed: dict[str, float] = {}
         self._source, self._model, self._allow_time = source, model, allow_time
         self._taken = {*value_ids(model), model.getId()}
         self._driven = {rule.getVariable() for rule in model.getListOfRules()}
@@ -141,6 +148,7 @@ class _Graft:
                 raise ModelError(f"a rate calls {node.getName()!s:.60}, which is not a function")
             elif node.isSetUnits():
                 node.unsetUnits()
+        guard_powers(law, self._fixed)
         _add_reaction(
             self._model, unused_id(reaction.getId(), self._taken), describe_reaction(self._source, reaction), law
         )
@@ -168,6 +176,8 @@ class _Graft:
         elif name not in self._driven:
             self.constants[name] = unused_id(name, self._taken)
             _add_constant(self._model, self.constants[name], parameter.getValue())
+            if name not in self._free:
+                self._fixed[self.constants[name]] = parameter.getValue()
         return self.constants.get(name, name)
 
 
@@ -202,11 +212,17 @@ def _text_as_sbml(partial: str, text: ReactionText) -> tuple[str, dict[str, floa
                 f"there is no function {node.getName():.60}; use exp, ln, sqrt, abs, min, max or piecewise"
             )
     names = sorted(set().union(*map(symbols, [*laws, *formulas.values()])) - given - formulas.keys())
-    free = {name: text.guesses.get(name) for name in names if name not in text.values}
+    sources = [*text.formulas.values(), *(reaction.rate for reaction in text.reactions)]
+    euler = "e" not in text.guesses and any(map(_EULER.search, sources))
+    values = ({"e": math.e} if euler else {}) | text.values
+    free = {name: text.guesses.get(name) for name in names if name not in values}
+    mistyped = [name for name in free if name.startswith(_ANONYMOUS)]
+    if mistyped and any(name.startswith(_ANONYMOUS) for name in species):
+        raise ModelError(f"{mistyped[0]:.60} is not a species of the system; give a constant another name")
     if clock := free.keys() & {"t", "Time"}:
         raise ModelError(f"{min(clock)} is not a species. A rate may not depend on time; give a constant another name")
     for name in names:
-        _add_constant(model, name, text.values.get(name, 1.0))
+        _add_constant(model, name, values.get(name, 1.0))
     for name, formula in formulas.items():
         _add_constant(model, name, 0.0, constant=False)
         rule = model.createAssignmentRule()

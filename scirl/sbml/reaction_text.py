@@ -13,11 +13,13 @@ MAX_CHARACTERS = 200_000
 MAX_STATEMENT_CHARACTERS = 5000
 
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*"
-_ARROW = re.compile(r"<?[-=]>|→")
+_ARROW = re.compile(r"<?(?:--?|==?)>|[→⟶⇌⇄↔]")
 _LABEL = re.compile(rf"{_NAME}\s*:")
 _TERM = re.compile(rf"(?:([0-9]+(?:\.[0-9]*)?|\.[0-9]+)\s*(?:\*\s*)?)?\$?({_NAME})")
 _ASSIGNMENT = re.compile(rf"(?:(?:const|var)\s+)?({_NAME})\s*(:=|=|~)(.+)")
 _DECLARATION = re.compile(r"```.*|end|(?:model|species|compartment|substanceOnly|const|var)\s+[\w$*].*")
+_NEXT_ASSIGNMENT = re.compile(rf",(?=\s*{_NAME}\s*(?::=|=(?!=)|~))")
+_TYPESET = str.maketrans("\N{MINUS SIGN}\N{MULTIPLICATION SIGN}\N{MIDDLE DOT}\N{NO-BREAK SPACE}", "-** ")
 _EXAMPLE = "Write `A + B -> C; k1*A*B`, `k1 = 0.5` or `k1 ~ 0.5`"
 
 
@@ -51,7 +53,7 @@ def read_reactions(text: str) -> ReactionText:
     if len(text) > MAX_CHARACTERS:
         raise ModelError(f"reactions may take {MAX_CHARACTERS:,} characters")
     result = ReactionText()
-    for number, line in enumerate(text.splitlines(), 1):
+    for number, line in enumerate(text.translate(_TYPESET).splitlines(), 1):
         statements = iter(part.strip() for part in re.split("#|//", line, maxsplit=1)[0].split(";"))
         try:
             for statement in filter(None, statements):
@@ -59,8 +61,9 @@ def read_reactions(text: str) -> ReactionText:
                     raise ModelError(f"a statement may take {MAX_STATEMENT_CHARACTERS:,} characters")
                 if has_arrow(statement):
                     result.reactions.append(_reaction(statement, next(statements, "")))
-                elif assignment := _ASSIGNMENT.fullmatch(statement):
-                    _assign(result, *assignment.groups())
+                elif _ASSIGNMENT.fullmatch(statement):
+                    for part in _NEXT_ASSIGNMENT.split(statement):
+                        _assign(result, part.strip())
                 elif not _DECLARATION.fullmatch(statement):
                     raise ModelError(f"{statement!r:.60} is neither a reaction nor a constant. {_EXAMPLE}")
         except ModelError as error:
@@ -95,7 +98,13 @@ def _side(text: str) -> dict[str, float]:
     return counts
 
 
-def _assign(result: ReactionText, name: str, operator: str, text: str) -> None:
+def _assign(result: ReactionText, statement: str) -> None:
+    """The last statement about a name holds."""
+    if not (assignment := _ASSIGNMENT.fullmatch(statement)):
+        raise ModelError(f"{statement!r:.60} has no value. {_EXAMPLE}")
+    name, operator, text = assignment.groups()
+    for earlier in (result.values, result.guesses, result.formulas):
+        earlier.pop(name, None)
     try:
         value = float(text)
     except ValueError:
@@ -106,7 +115,5 @@ def _assign(result: ReactionText, name: str, operator: str, text: str) -> None:
         result.guesses[name] = value
     elif math.isfinite(value):
         result.values[name] = value
-        result.formulas.pop(name, None)
     else:
         result.formulas[name] = text.strip()
-        result.values.pop(name, None)

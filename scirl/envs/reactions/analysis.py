@@ -24,7 +24,7 @@ MAX_SHARED_BYTES = 8 << 20
 """Together they keep a call under the sandbox's limit on a request."""
 
 _PACKAGE = Path(__file__).parents[2]
-_SBML_MODULES = ("errors", "experiment", "loading", "mechanism", "reaction_text", "safe_xml", "sedml", "simulator")
+_SBML_MODULES = "errors experiment loading mechanism powers reaction_text safe_xml sedml simulator".split()
 _LIBRARY = ("errors.py", "reward_fns/reaction_sets.py", *(f"sbml/{name}.py" for name in _SBML_MODULES))
 _NEEDED = ("pandas", "libsbml", "roadrunner", "defusedxml", "pydantic")
 _SHARED_FILE, _ANSWER_FILE = "shared.bin", "answer.txt"

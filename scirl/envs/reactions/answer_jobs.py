@@ -6,8 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from scirl.envs.reactions.probes import probed_flows
 from scirl.envs.reactions.records import Probe, Run, Submitted
-from scirl.reward_fns.reaction_sets import Reaction, flows
+from scirl.reward_fns.reaction_sets import Reaction
 from scirl.sbml import fitting
 from scirl.sbml.errors import ChatterError, ModelError, SimulationError, StepLimitError
 from scirl.sbml.experiment import Fit, Observation
@@ -56,9 +57,7 @@ def predict(partial: str, answer: str, allow_time: bool, plan: Sequence[Run]) ->
 
 
 def flows_at(partial: str, answer: str, allow_time: bool, probes: Sequence[Probe]) -> dict[Hashable, float]:
-    simulator = _simulator(partial, answer, allow_time)
-    changeable = {name for name, species in _species(partial).items() if species.changeable}
-    return flows(simulator.network, np.concatenate([simulator.rates(*probe) for probe in probes]), changeable)
+    return probed_flows(_simulator(partial, answer, allow_time), _species(partial), probes)
 
 
 def as_published(partial: str, answer: str, allow_time: bool, course: TimeCourse, total_steps: int) -> Submitted:

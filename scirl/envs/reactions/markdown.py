@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 
 _HEADING = re.compile(r"(#{1,6})\s*(.*)")
-_ACTIONS = ("experiment", "code", "submit")
-_ACTION = re.compile(rf"[\W\d]*({'|'.join(_ACTIONS)})\b")
+_ACTION = re.compile(r"[\W\d]*(?:final\s+)?(experiment|code|submit|submission)\b")
+_ONE_LINE = re.compile(r"```(?:(json|python)\s+)?(.+?)```+")
 _JSON_COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*"?)|//.*')
 
 
@@ -14,6 +14,7 @@ class Block:
     section: str
     """The last heading of level 1 or 2, in lower case."""
     heading: str
+    """The last heading, unless that is only a subheading of an action."""
     language: str
     text: str
 
@@ -21,11 +22,13 @@ class Block:
 def fenced_blocks(reply: str) -> list[Block]:
     """A `#` inside a block is a comment, not a heading. The last block may be left open."""
     blocks: list[Block] = []
-    section = heading = ""
+    section, heading, level = "", "", 0
     lines = iter(reply.split("\n"))
     for line in lines:
         stripped = line.strip()
-        if stripped.startswith("```"):
+        if found := _ONE_LINE.fullmatch(stripped):
+            blocks.append(Block(section, heading, found[1] or "", found[2]))
+        elif stripped.startswith("```"):
             indent = line[: len(line) - len(line.lstrip())]
             body: list[str] = []
             for inner in lines:
@@ -36,8 +39,10 @@ def fenced_blocks(reply: str) -> list[Block]:
                 body.append(text)
             blocks.append(Block(section, heading, stripped.strip("`").strip().lower(), "\n".join(body)))
         elif found := _HEADING.fullmatch(stripped):
-            heading = found[2].lower()
-            section = heading if len(found[1]) <= 2 else section
+            depth, title = len(found[1]), found[2].lower()
+            section = title if depth <= 2 else section
+            if depth <= level or _ACTION.match(title) or not _ACTION.match(heading):
+                heading, level = title, depth
     return blocks
 
 
@@ -45,11 +50,11 @@ def actions_in(reply: str) -> dict[str, str]:
     """The first block under each of Experiment, Code and Submit. Drafts among the thoughts do not count."""
     blocks = fenced_blocks(reply)
     actions: dict[str, str] = {}
-    for block in [block for block in blocks if "action" in block.section] or blocks:
+    for block in [block for block in blocks if re.search(r"\baction", block.section)] or blocks:
         if found := _ACTION.match(block.heading):
             expected = ("json", "jsonc", "") if found[1] == "experiment" else ("python", "python3", "py", "")
             if block.language in expected:
-                actions.setdefault(found[1], block.text)
+                actions.setdefault(found[1].replace("submission", "submit"), block.text)
     return actions
 
 

@@ -3,12 +3,13 @@
 import contextlib
 import functools
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from scirl.envs.reactions.probes import draw_probes, probed_flows
 from scirl.envs.reactions.records import HiddenTest, Run, Runs, Submitted
-from scirl.reward_fns.reaction_sets import flows
+from scirl.reward_fns.reaction_sets import Reaction
 from scirl.reward_fns.trajectories import relative_errors, species_sizes
 from scirl.sbml.errors import SimulationError, StepLimitError
 from scirl.sbml.experiment import Experiment, Observation
@@ -25,7 +26,6 @@ _DURATIONS = (1, 1, 0.1, 1, 0.01, 1, 0.1, 1)
 _KNOCKOUT_EVERY = 4
 _STRENGTHS = (1, 1, 1, 0.3, 0.3, 0.1, 0.03, 0.01)
 _FOLD_CHANGE = 3.0
-_PROBES = 12
 _REPEATABLE_NMSE = 1e-5
 _LEAST_NOISE_BASE = 1e-10
 
@@ -66,13 +66,14 @@ def hidden_test(truth: str, partial: str, course: TimeCourse, count: int) -> Hid
     sizes = dict(
         zip(names, species_sizes(np.concatenate([one.trajectory.columns(names) for one in observed])), strict=True)
     )
+    removable = _removable(species, simulator.network)
     runs: list[tuple[Run, np.ndarray, np.ndarray]] = []
     for number in range(count):
         coarse = course.coarse(_DURATIONS[number % len(_DURATIONS)] * span)
         coarse = coarse.with_settings(maximum_num_steps=limit, relative_tolerance=1e-8)
         for strength in _STRENGTHS:
             knockout = strength == 1 and number % _KNOCKOUT_EVERY == _KNOCKOUT_EVERY - 1
-            experiment = _perturbation(species, sizes, random, strength, knockout)
+            experiment = _perturbation(species, sizes, random, strength, removable if knockout else ())
             with contextlib.suppress(SimulationError):
                 nothing = compiled(partial).run_persistently(coarse, experiment).columns(names)
                 runs.append(((coarse, experiment), _repeatable_run(truth, names, coarse, experiment, nothing), nothing))
@@ -82,17 +83,13 @@ def hidden_test(truth: str, partial: str, course: TimeCourse, count: int) -> Hid
         nothing = compiled(partial).run_persistently(shortest.course).columns(names)
         runs.append(((shortest.course, shortest.experiment), shortest.trajectory.columns(names), nothing))
     plan, values, idle = zip(*runs, strict=True)
-    settable = [name for name in sorted(species) if species[name].settable]
-    states = [Experiment({name: sizes[name] * random.uniform(0.05, 1) for name in settable}) for _ in range(_PROBES)]
-    probes = list(zip(states, np.linspace(course.initial, course.end, _PROBES).tolist(), strict=True))
-    rates = np.concatenate([simulator.rates(*probe) for probe in probes])
-    changeable = {name for name in species if species[name].changeable}
+    probes = draw_probes(species, sizes, course, random)
     return HiddenTest(
         Runs(plan, np.array(values)),
         np.array(idle),
         species_sizes(np.concatenate(values)),
         probes,
-        flows(simulator.network, rates, changeable),
+        probed_flows(simulator, species, probes),
     )
 
 
@@ -126,15 +123,20 @@ def _perturbation(
     sizes: Mapping[str, float],
     random: np.random.Generator,
     strength: float,
-    knockout: bool,
+    removable: Sequence[str],
 ) -> Experiment:
     """Scales every initial value that an experiment may set, and fills in half of those that are 0."""
     initial = {}
     for name in sorted(name for name in species if species[name].settable):
         factor, filled = _FOLD_CHANGE ** (strength * random.uniform(-1, 1)), max(random.uniform(-1, 1), 0)
         initial[name] = species[name].initial * factor or strength * filled * float(sizes[name])
-    candidates = sorted(name for name in species if not species[name].ruled)
-    return Experiment(initial, (candidates[random.integers(len(candidates))],) if knockout and candidates else ())
+    return Experiment(initial, (removable[random.integers(len(removable))],) if removable else ())
+
+
+def _removable(species: Mapping[str, Species], network: Sequence[Reaction]) -> list[str]:
+    """Not a boundary source or sink: an answer that leaves such a placeholder out of a reaction is as right."""
+    listed = {name for reaction in network for name in (*reaction.reactants, *reaction.products)}
+    return sorted(name for name, one in species.items() if one.changeable or not (one.ruled or name in listed))
 
 
 def _repeatable_run(
