@@ -107,7 +107,6 @@ def test_a_yaml_recipe_builds_on_a_shipped_one_and_is_checked_too(tmp_path):
         ("actor_rollout_ref.actor.checkpoint.save_contents=[extra]", "'model', 'optimizer'"),
         ("actor_rollout_ref.rollout.n=1", "2 or more"),
         ("lr=0.1", "actor_rollout_ref.actor.optim.lr or warm_start.lr"),
-        ("trainer.nnodes=2", "Set sandbox.urls"),
         ("ray_kwargs.ray_init.num_cpus=2", "reserves 6 CPUs and Ray would have 2"),
         (
             "ray_kwargs.ray_init.num_cpus=10 transfer_queue.backend.SimpleStorage.num_data_storage_units=8",
@@ -121,11 +120,11 @@ def test_a_run_that_cannot_work_is_refused_before_it_starts(overrides, reason):
         pipeline.check(load_recipe("smoke", overrides.split()))
 
 
-def test_a_gpu_run_counts_the_real_cores(monkeypatch):
+def test_a_gpu_run_gives_ray_the_real_cores_or_as_many_as_verl_reserves(monkeypatch):
     config = load_recipe("smoke", ["trainer.device=cuda"])
-    monkeypatch.setattr(resources, "usable_cores", lambda: 4)
-    with pytest.raises(ScirlError, match="Ray would have 4"):
-        resources.ray_cpus(config)
+    for cores, declared in [(4, 6), (64, 64)]:
+        monkeypatch.setattr(resources, "usable_cores", lambda cores=cores: cores)
+        assert resources.ray_cpus(config) == declared
 
 
 def test_errors_come_without_a_traceback_and_leave_no_folder(tmp_path):

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from scirl.agent import Task
+from scirl.data_prep.importers import hub
 from scirl.data_prep.importers.llm_srbench import is_llm_srbench, read_llm_srbench, rows_file
 from scirl.data_prep.importers.sr_scientist import is_sr_scientist, read_sr_scientist
 from scirl.data_prep.notes import Notes, to_stderr
@@ -23,8 +24,8 @@ def read_tasks(
     options: TableOptions | None = None,
     notes: Notes = to_stderr,
 ) -> Iterator[Task]:
-    """Each path is a task folder, a folder of them, or a parquet file: ours, or a published one."""
-    for path in (Path(path).expanduser() for path in paths):
+    """Each path is a task folder, a folder of them, or a parquet file: ours, or a published one by path or hub name."""
+    for path in (_on_disk(path, notes) for path in paths):
         if not path.exists():
             raise ScirlError(f"There are no tasks at {path}: it does not exist.")
         if is_llm_srbench(path):
@@ -58,6 +59,13 @@ def first_file(source: str | Path) -> Path | None:
     else:
         files = [path]
     return next((file.resolve() for file in files if file.is_file()), None)
+
+
+def _on_disk(source: str | Path, notes: Notes) -> Path:
+    path, name = Path(source).expanduser(), str(source)
+    if path.exists() or not hub.is_hub_name(name):
+        return path
+    return hub.download_scigym(name, notes=notes) if hub.is_scigym_name(name) else hub.download(name, notes)
 
 
 def _read_folders(path: Path, target: str | None, options: TableOptions | None, notes: Notes) -> Iterator[Task]:

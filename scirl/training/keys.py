@@ -12,7 +12,7 @@ from omegaconf import DictConfig, OmegaConf
 from scirl.errors import ScirlError
 
 # Mappings that are passed on whole to a library, besides those that are empty by default.
-_OPEN_MAPPINGS = ("ray_init", "override_config", "engine_kwargs")
+_OPEN_MAPPINGS = ("ray_init", "override_config", "override_transformer_config", "engine_kwargs")
 _NUMBER = (int, float)
 
 

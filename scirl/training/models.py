@@ -7,7 +7,8 @@ from pathlib import Path
 from scirl.errors import ScirlError
 
 CONFIG_ONLY = ("config.json",)
-WHOLE_MODEL = ("*.json", "*.txt", "*.jinja", "*.model", "*.py", "*.safetensors")
+WITHOUT_WEIGHTS = ("*.json", "*.txt", "*.jinja", "*.model", "*.py")
+WHOLE_MODEL = (*WITHOUT_WEIGHTS, "*.safetensors")
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+")
 

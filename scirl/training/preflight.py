@@ -4,6 +4,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from scirl.envs import environment_options
 from scirl.errors import ScirlError
+from scirl.training.parallelism import Layout, check_layout
 from scirl.training.settings import Settings
 
 _COUNTS = (
@@ -50,8 +51,7 @@ def check_config(config: DictConfig, settings: Settings) -> None:
     _check_model(config, settings)
     _check_sizes(config, settings)
     _check_checkpoints(config)
-    if not settings.sandbox.urls and not is_local(config):
-        raise ScirlError("The embedded sandbox serves this machine only. Set sandbox.urls for a Ray cluster.")
+    check_layout(config)
 
 
 def is_local(config: DictConfig) -> bool:
@@ -79,7 +79,7 @@ def _require_count(config: DictConfig, key: str) -> None:
 
 def _check_model(config: DictConfig, settings: Settings) -> None:
     if OmegaConf.is_missing(config.actor_rollout_ref.rollout, "name"):
-        raise ScirlError("Set actor_rollout_ref.rollout.name, or build the recipe on `cpu` instead of `base`.")
+        raise ScirlError("Set actor_rollout_ref.rollout.name, or build the recipe on `cpu` or `gpu` instead of `base`.")
     if config.actor_rollout_ref.model.path is None:
         if "model_type" not in settings.new_model.config:
             raise ScirlError("The recipe has no model. Set actor_rollout_ref.model.path, or describe a new_model.")
@@ -101,7 +101,16 @@ def _check_sizes(config: DictConfig, settings: Settings) -> None:
     if actor.ppo_mini_batch_size > config.data.train_batch_size:
         raise ScirlError("actor_rollout_ref.actor.ppo_mini_batch_size must be at most data.train_batch_size.")
     longest = rollout.prompt_length + rollout.response_length
-    room = actor.ppo_max_token_len_per_gpu * actor.get("ulysses_sequence_parallel_size", 1)
+    room = actor.ppo_max_token_len_per_gpu * Layout.of(config).sequence
+    if rollout.max_model_len and rollout.max_model_len <= longest:
+        raise ScirlError(
+            f"An episode may have {longest} tokens, which the rollout engine would cut. "
+            f"Raise actor_rollout_ref.rollout.max_model_len to {longest + 1}."
+        )
+    if not 0 < rollout.gpu_memory_utilization < 1 and config.trainer.device != "cpu":
+        raise ScirlError("actor_rollout_ref.rollout.gpu_memory_utilization must lie between 0 and 1.")
+    if warm_start.transcripts and actor.strategy == "megatron":
+        raise ScirlError("The warm start needs FSDP. Run it with another recipe, and train from its warm_start/hf.")
     if actor.use_dynamic_bsz and room < longest:
         raise ScirlError(
             f"An episode may have {longest} tokens, more than a micro-batch holds. "

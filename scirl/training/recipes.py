@@ -20,7 +20,7 @@ from scirl.training.keys import KeyChecker
 _PACKAGE = Path(__file__).parents[1]
 # A wheel has the recipes inside the package, a checkout beside it.
 RECIPE_FOLDER = _PACKAGE / "recipes" if (_PACKAGE / "recipes").is_dir() else _PACKAGE.parent / "recipes"
-_LAYERS = ("base", "cpu")
+_LAYERS = ("base", "cpu", "gpu")
 
 
 def recipe_names() -> list[str]:
@@ -43,7 +43,7 @@ def load_recipe(recipe: str, overrides: Sequence[str] = ()) -> DictConfig:
     try:
         groups = [text for text in overrides if text.startswith("model_engine=")]
         config = _compose(path, groups)
-        checker = _key_checker(*groups)
+        checker = _key_checker(config.model_engine)
         checker.check_tree(config)
         checked = [_checked_override(text, checker) for text in overrides if text not in groups]
         if checked:
@@ -55,8 +55,8 @@ def load_recipe(recipe: str, overrides: Sequence[str] = ()) -> DictConfig:
 
 
 @functools.cache
-def _key_checker(*groups: str) -> KeyChecker:
-    return KeyChecker(_compose(RECIPE_FOLDER / "cpu.yaml", groups), verl_folder())
+def _key_checker(model_engine: str) -> KeyChecker:
+    return KeyChecker(_compose(RECIPE_FOLDER / "cpu.yaml", [f"model_engine={model_engine}"]), verl_folder())
 
 
 def with_defaults(config: DictConfig) -> DictConfig:

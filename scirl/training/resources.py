@@ -1,6 +1,7 @@
 """Whether this machine can hold a run. Short of CPUs, Ray waits for ever; short of memory, it is killed midway."""
 
-import json
+import math
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from omegaconf import DictConfig
 
 from scirl.errors import ScirlError
 from scirl.machine import usable_cores, usable_memory
+from scirl.training.model_shape import ModelShape
 from scirl.training.settings import Settings
 
 _GIB = 2**30
@@ -27,18 +29,17 @@ def reserved_cpus(config: DictConfig) -> int:
 
 
 def ray_cpus(config: DictConfig) -> int:
-    """The CPUs to start a local Ray with. They are tokens, so the CPU backend simply declares enough of them."""
+    """The CPUs to start a local Ray with. They are tokens, so it may get more than there are cores."""
     needed, given = reserved_cpus(config), config.ray_kwargs.ray_init.num_cpus
-    if given is None and config.trainer.device == "cpu":
-        return needed
-    available = usable_cores() if given is None else given
-    if not isinstance(available, int) or available < needed:
+    if given is None:
+        return needed if config.trainer.device == "cpu" else max(needed, usable_cores())
+    if not isinstance(given, int) or given < needed:
         raise ScirlError(
-            f"verl reserves {needed} CPUs and Ray would have {available}, so the run would never start. "
+            f"verl reserves {needed} CPUs and Ray would have {given}, so the run would never start. "
             f"Set ray_kwargs.ray_init.num_cpus={needed} (it may exceed the real cores), "
             "or lower transfer_queue.backend.SimpleStorage.num_data_storage_units."
         )
-    return available
+    return given
 
 
 def check_logical_gpus(config: DictConfig) -> None:
@@ -49,11 +50,7 @@ def check_logical_gpus(config: DictConfig) -> None:
 
 def check_memory(config: DictConfig, settings: Settings, model_folder: Path | None) -> None:
     """For the CPU backend. `model_folder` is None for a new model."""
-    if model_folder:
-        shape = json.loads((model_folder / "config.json").read_text())
-    else:
-        shape = {**settings.new_model.config, "vocab_size": settings.new_model.vocab_size}
-    needed, available = estimate_memory(config, shape.get("text_config", shape)), usable_memory()
+    needed, available = estimate_memory(config, ModelShape.of_run(settings, model_folder)), usable_memory()
     if needed > available:
         raise ScirlError(
             f"This run needs about {needed / _GIB:.1f} GiB of memory and {available / _GIB:.1f} GiB is available. "
@@ -62,28 +59,44 @@ def check_memory(config: DictConfig, settings: Settings, model_folder: Path | No
         )
 
 
-def estimate_memory(config: DictConfig, shape: Mapping[str, Any]) -> int:
-    """Peak bytes of a float32 run, from a Llama-style model config. Sizes that it lacks count as 0."""
+def estimate_memory(config: DictConfig, shape: ModelShape | Mapping[str, Any]) -> int:
+    """Peak bytes of a float32 run on the CPU."""
     actor, rollout = config.actor_rollout_ref.actor, config.actor_rollout_ref.rollout
-    hidden, layers, vocabulary = (shape.get(key, 0) for key in ("hidden_size", "num_hidden_layers", "vocab_size"))
-    heads = shape.get("num_attention_heads", 1)
-    head_size = shape.get("head_dim") or hidden // heads
-    key_size = head_size * (shape.get("num_key_value_heads") or heads)
-    experts = shape.get("num_experts") or shape.get("num_local_experts")
-    width = shape.get("moe_intermediate_size", 0) if experts else shape.get("intermediate_size", 0)
-    parameters = vocabulary * hidden * (1 if shape.get("tie_word_embeddings") else 2)
-    parameters += layers * hidden * (2 * heads * head_size + 2 * key_size + 3 * width * (experts or 1))
-
+    shape = shape if isinstance(shape, ModelShape) else ModelShape.of(shape)
     ranks = config.trainer.n_gpus_per_node
     # Weights, gradients, Adam's two moments, FSDP's gathered copy and the rollout server's; then the reference.
     copies = 5 + ranks + bool(actor.use_kl_loss or config.algorithm.use_kl_in_reward)
-    kept_layers = 1 if config.actor_rollout_ref.model.enable_gradient_checkpointing else layers
-    per_token = kept_layers * (16 * hidden + 4 * width * shape.get("num_experts_per_tok", 1)) + 4 * vocabulary
+    kept_layers = 1 if config.actor_rollout_ref.model.enable_gradient_checkpointing else shape.layers
+    per_token = kept_layers * shape.activations_per_token + 4 * shape.vocabulary
     sequences = min(config.data.train_batch_size * rollout.n, rollout.max_num_seqs)
-    cache = sequences * (rollout.prompt_length + rollout.response_length) * layers * 2 * key_size
-    floats = copies * parameters + ranks * actor.ppo_max_token_len_per_gpu * per_token + cache
+    cache = sequences * (rollout.prompt_length + rollout.response_length) * shape.layers * 2 * shape.key_size
+    floats = copies * shape.parameters + ranks * actor.ppo_max_token_len_per_gpu * per_token + cache
 
     # The driver, task runner, rollout server, load balancer and TransferQueue's controller, then the countable ones.
     processes = 5 + ranks + rollout.agent.num_workers + config.reward.num_workers
     processes += config.transfer_queue.backend.SimpleStorage.num_data_storage_units
     return int(_FIXED_BYTES + processes * _PROCESS_BYTES + 4 * floats)
+
+
+def estimate_disk(config: DictConfig, shape: ModelShape) -> int:
+    """Peak bytes of a run's checkpoints and export."""
+    trainer, model = config.trainer, config.actor_rollout_ref.model
+    steps = trainer.total_training_steps or 3 * trainer.save_freq  # without it, the length depends on the tasks
+    saves = math.ceil(steps / trainer.save_freq) if trainer.save_freq > 0 else 1
+    if keep := trainer.max_actor_ckpt_to_keep:
+        saves = min(saves, keep + 2)  # the best one, and the one being written
+    # float32 weights, and Adam's two moments of each weight that is trained.
+    checkpoint = 4 if model.lora_rank or model.lora.rank else 12
+    return shape.parameters * (saves * checkpoint + 4)
+
+
+def check_disk(needed: int, run_root: Path) -> None:
+    """What an earlier part of the run has written counts towards `needed`. A quota cannot be seen from here."""
+    written = sum(path.stat().st_size for name in ("checkpoints", "hf") for path in (run_root / name).rglob("*"))
+    free = shutil.disk_usage(next(folder for folder in (run_root, *run_root.parents) if folder.exists())).free
+    if needed - written > free:
+        raise ScirlError(
+            f"The checkpoints and export need about {(needed - written) / _GIB:.0f} GiB more in {run_root}, and "
+            f"{free / _GIB:.0f} GiB is free. Choose another --out, or lower trainer.max_actor_ckpt_to_keep. "
+            "check_disk=false skips this check."
+        )

@@ -1,0 +1,31 @@
+# What the GPU recipes share: both environments, FSDP2 and SGLang, at SR-Scientist's sizes. None has run on a GPU.
+defaults:
+  - base
+  - _self_
+
+generated_tasks:
+  train: 2048
+  held_out: 128
+  environments: [equations, reactions]
+  difficulty: [easy, medium, hard]
+  hold_out_skeletons: true
+  rows: 500
+  reactions: [2, 16]  # the answer to a larger network does not fit a turn
+
+algorithm:
+  # Corrects for the gap between the rollout engine's probabilities and the trainer's. Watch rollout_corr/kl.
+  rollout_correction: {rollout_is: token, rollout_is_threshold: 2.0}
+actor_rollout_ref:
+  nccl_timeout: 1800  # ranks wait while the first one loads the model
+  actor:
+    optim: {lr: 1.0e-6}
+    ppo_max_token_len_per_gpu: 12800  # one episode of full length
+    entropy_from_logits_with_chunking: true
+  rollout:
+    name: sglang
+    max_model_len: 16384  # or the engine plans for the model's whole context
+    gpu_memory_utilization: 0.6
+    val_kwargs: {do_sample: true, temperature: 0.7}
+trainer:
+  logger: [console, file, wandb]
+  max_actor_ckpt_to_keep: 2

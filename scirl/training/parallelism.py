@@ -1,0 +1,115 @@
+"""How a run is split over its GPUs, and whether the sizes divide. verl finds out only after the weights have loaded."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from omegaconf import DictConfig, OmegaConf
+
+from scirl.errors import ScirlError
+from scirl.training.model_shape import ModelShape
+
+_ACTOR, _ROLLOUT = "actor_rollout_ref.actor", "actor_rollout_ref.rollout"
+_GPUS = "trainer.nnodes times trainer.n_gpus_per_node"
+
+
+@dataclass(frozen=True)
+class Layout:
+    """`sequence` GPUs share an episode, by Ulysses or Megatron's context parallelism. `engine` GPUs serve as one."""
+
+    gpus: int
+    megatron: bool
+    tensor: int
+    pipeline: int
+    sequence: int
+    expert: int
+    expert_tensor: int
+    shards: int
+    engine: int
+    engine_tensor: int
+
+    @classmethod
+    def of(cls, config: DictConfig) -> Self:
+        def size(key: str, default: int = 1) -> int:
+            value = OmegaConf.select(config, key)
+            if value is not None and (not isinstance(value, int) or value < 1):
+                raise ScirlError(f"{key} must be a whole number of at least 1, not {value!r}.")
+            return value or default
+
+        gpus, actor = config.trainer.nnodes * config.trainer.n_gpus_per_node, config.actor_rollout_ref.actor
+        megatron = actor.strategy == "megatron"
+        tensor = size(f"{_ACTOR}.megatron.tensor_model_parallel_size")
+        engine_tensor = size(f"{_ROLLOUT}.tensor_model_parallel_size")
+        shards = OmegaConf.select(actor, "fsdp_config.fsdp_size", default=-1)
+        return cls(
+            gpus=gpus,
+            megatron=megatron,
+            tensor=tensor,
+            pipeline=size(f"{_ACTOR}.megatron.pipeline_model_parallel_size"),
+            sequence=size(f"{_ACTOR}.megatron.context_parallel_size")
+            if megatron
+            else max(size(f"{_ACTOR}{part}.ulysses_sequence_parallel_size") for part in ("", ".fsdp_config")),
+            expert=size(f"{_ACTOR}.megatron.expert_model_parallel_size"),
+            expert_tensor=size(f"{_ACTOR}.megatron.expert_tensor_parallel_size", tensor),
+            shards=shards if 0 < shards < gpus else gpus,
+            engine=engine_tensor * size(f"{_ROLLOUT}.data_parallel_size"),
+            engine_tensor=engine_tensor,
+        )
+
+    @property
+    def replicas(self) -> int:
+        """The data-parallel size of training."""
+        return self.gpus // (self.tensor * self.pipeline * self.sequence)
+
+
+def check_layout(config: DictConfig) -> None:
+    layout, parts, per_node = Layout.of(config), config.actor_rollout_ref, config.trainer.n_gpus_per_node
+    together = "Megatron's tensor, pipeline and context sizes" if layout.megatron else "ulysses_sequence_parallel_size"
+    _require_multiple(layout.gpus, _GPUS, layout.tensor * layout.pipeline * layout.sequence, together)
+    experts = layout.expert * layout.expert_tensor * layout.pipeline
+    _require_multiple(layout.gpus, _GPUS, experts, "Megatron's expert, expert tensor and pipeline sizes")
+    _require_multiple(layout.gpus, _GPUS, layout.shards, f"{_ACTOR}.fsdp_config.fsdp_size")
+    engine = f"{_ROLLOUT}.tensor_model_parallel_size times data_parallel_size"
+    if config.trainer.v1.trainer_mode != "separate_async":
+        _require_multiple(layout.gpus, _GPUS, layout.engine, engine)
+        if layout.engine > per_node:
+            _require_multiple(layout.engine, engine, per_node, "trainer.n_gpus_per_node")
+        else:
+            _require_multiple(per_node, "trainer.n_gpus_per_node", layout.engine, engine)
+    episodes = parts.actor.ppo_mini_batch_size * parts.rollout.n
+    _require_multiple(
+        episodes, f"{_ACTOR}.ppo_mini_batch_size times rollout.n", layout.replicas, "the training replicas"
+    )
+    _check_replay(config, layout)
+
+
+def check_against_model(config: DictConfig, shape: ModelShape) -> None:
+    layout, rollout = Layout.of(config), config.actor_rollout_ref.rollout
+    heads, engine_tensor = "the model's attention heads", f"{_ROLLOUT}.tensor_model_parallel_size"
+    if rollout.name != "hf_cpu":
+        _require_multiple(shape.heads, heads, layout.engine_tensor, engine_tensor)
+        if layout.engine_tensor % shape.key_heads:  # with more GPUs than heads, each head is copied
+            _require_multiple(shape.key_heads, "the model's key-value heads", layout.engine_tensor, engine_tensor)
+    if layout.megatron:
+        _require_multiple(shape.heads, heads, layout.tensor, f"{_ACTOR}.megatron.tensor_model_parallel_size")
+        experts = f"{_ACTOR}.megatron.expert_model_parallel_size"
+        _require_multiple(shape.experts or 1, "the model's experts", layout.expert, experts)
+    else:
+        _require_multiple(shape.heads, heads, layout.sequence, f"{_ACTOR}.ulysses_sequence_parallel_size")
+    if rollout.enable_rollout_routing_replay and not shape.experts:
+        raise ScirlError(f"The model has no experts to replay. Set {_ROLLOUT}.enable_rollout_routing_replay=false.")
+    if rollout.name != "hf_cpu" and 0 < shape.positions < (rollout.max_model_len or 0):
+        raise ScirlError(f"The model has {shape.positions} positions. Lower {_ROLLOUT}.max_model_len to that.")
+
+
+def _check_replay(config: DictConfig, layout: Layout) -> None:
+    parts = config.actor_rollout_ref
+    replays = layout.megatron and OmegaConf.select(parts.actor, "megatron.router_replay.mode") == "R3"
+    if replays and not parts.rollout.enable_rollout_routing_replay:
+        raise ScirlError(
+            f"Router replay R3 needs the rollout's experts. Set {_ROLLOUT}.enable_rollout_routing_replay=true."
+        )
+
+
+def _require_multiple(whole: int, whole_name: str, part: int, part_name: str) -> None:
+    if whole % part:
+        raise ScirlError(f"{whole} ({whole_name}) is not a multiple of {part} ({part_name}). Change one of them.")
