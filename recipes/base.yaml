@@ -39,6 +39,17 @@ sandbox:
   concurrency: null
   workers: null
   allow_unconfined: false
+cluster:  # read by launch/train_qwen3_30b.sh; docs/cluster.md describes each key
+  submit: null  # null submits to Slurm when this machine cannot hold the run
+  hours: 24
+  cpus_per_node: null  # null takes whole nodes
+  memory_gb: null
+  sbatch_options: ""
+  srun_options: ""
+  save_minutes: 30
+  join_minutes: 10
+  idle_requeues: 2
+  temporary: []  # set by the launcher: the keys whose values held for one launch only
 check_memory: true
 stall_minutes: 120  # a run that ends no step for this long is failed; null waits for ever
 

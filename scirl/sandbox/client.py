@@ -1,6 +1,7 @@
 """The `Sandbox` that environments use: HTTP calls to one or more `/run_code` servers."""
 
 import asyncio
+import os
 import random
 import signal
 import time
@@ -21,6 +22,7 @@ from scirl.sandbox.router import Outcome, Router, Routing
 from scirl.sandbox.wire import RunCodeRequest, RunCodeResponse
 
 TOKEN_VARIABLE = "SCIRL_SANDBOX_TOKEN"
+TOKEN_FILE_VARIABLE = "SCIRL_SANDBOX_TOKEN_FILE"
 DEFAULT_CONCURRENCY = 8
 
 _LAUNCHER = Path(__file__).with_name("launcher.py").read_text(encoding="utf-8")
@@ -44,6 +46,18 @@ def run_code_url(url: str) -> str:
     if not valid:
         raise ScirlError(f"{url!r} is not a sandbox URL. Write it like http://localhost:8080.")
     return url.rstrip("/").removesuffix("/run_code") + "/run_code"
+
+
+def token_from_file() -> str | None:
+    """For the workers of a running Ray cluster, whose variables Ray puts on command lines and verl prints."""
+    path = os.environ.get(TOKEN_FILE_VARIABLE)
+    try:
+        return Path(path).read_text(encoding="utf-8").strip() if path else None
+    except OSError as error:
+        raise ScirlError(
+            f"Cannot read the sandbox's token from {path}: {error.strerror}. "
+            "Every node must see that file, and Ray must run as its owner."
+        ) from None
 
 
 class HttpSandbox:

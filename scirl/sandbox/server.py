@@ -68,11 +68,12 @@ async def sandbox_server(
 
 
 def embedded_server(
-    workers: int | None = None, *, allow_unconfined: bool = False
+    workers: int | None = None, *, allow_unconfined: bool = False, host: str = "127.0.0.1", token: str | None = None
 ) -> AbstractAsyncContextManager[ServerAddress]:
     """A server for one run. Its token keeps a shared machine's other users out."""
     workers = workers or min(usable_cores(), _MAX_EMBEDDED_WORKERS)
-    return sandbox_server(token=secrets.token_urlsafe(), workers=workers, allow_unconfined=allow_unconfined)
+    token = token or secrets.token_urlsafe()
+    return sandbox_server(host, token=token, workers=workers, allow_unconfined=allow_unconfined)
 
 
 def _bind(host: str, port: int, token: str | None) -> socket.socket:

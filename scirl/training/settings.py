@@ -1,5 +1,6 @@
 """scirl's own part of a config, typed. Defaults live in recipes/base.yaml."""
 
+import shlex
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, Self
 
@@ -21,7 +22,7 @@ from scirl.agent import Environment, Limits, Sandbox, Task
 from scirl.data_prep.graded.kinds import Difficulty, Kind
 from scirl.envs import make_environment
 from scirl.errors import ScirlError, describe_invalid
-from scirl.sandbox.client import DEFAULT_CONCURRENCY, HttpSandbox, run_code_url
+from scirl.sandbox.client import DEFAULT_CONCURRENCY, HttpSandbox, run_code_url, token_from_file
 from scirl.sandbox.router import Router, Routing
 
 # Where verl has a key for a limit, that key is the one that sets it.
@@ -112,6 +113,24 @@ class SandboxSettings(_Section):
         return concurrency
 
 
+class ClusterSettings(_Section):
+    submit: bool | None
+    hours: Annotated[float, Field(gt=0, le=24 * 365)] | None
+    cpus_per_node: PositiveInt | None
+    memory_gb: PositiveInt | None
+    sbatch_options: list[str]
+    srun_options: list[str]
+    save_minutes: Annotated[float, Field(ge=0, le=1000)]  # Slurm warns at most 65,535 s ahead
+    join_minutes: PositiveFloat
+    idle_requeues: NonNegativeInt
+    temporary: list[Literal["sandbox.urls", "ray_kwargs.ray_init.address"]]
+
+    @field_validator("sbatch_options", "srun_options", mode="before")
+    @classmethod
+    def _words(cls, options: Any) -> Any:
+        return shlex.split(options or "") if isinstance(options, str | None) else options
+
+
 class Settings(_Section):
     seed: Annotated[NonNegativeInt, Field(lt=2**31)]
     protocol: Literal["robust", "paper"]
@@ -122,6 +141,7 @@ class Settings(_Section):
     limits: Limits
     groups: Groups
     sandbox: SandboxSettings
+    cluster: ClusterSettings
     check_memory: bool
     stall_minutes: PositiveFloat | None
 
@@ -154,7 +174,7 @@ class Settings(_Section):
     def connect(self, token: str | None, routing: Callable[[Mapping[str, int]], Routing] = Router) -> HttpSandbox:
         return HttpSandbox(
             self.sandbox.urls,
-            token=token,
+            token=token_from_file() or token,
             memory_mb=self.sandbox.memory_mb,
             concurrency=self.sandbox.concurrency or DEFAULT_CONCURRENCY,
             reply_seconds=self.limits.grace_seconds / 3,

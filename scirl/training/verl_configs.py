@@ -7,10 +7,12 @@ from typing import cast
 
 from omegaconf import DictConfig, OmegaConf
 
+from scirl.errors import ScirlError
+from scirl.sandbox.client import TOKEN_FILE_VARIABLE
 from scirl.training.backends import backend_variables
 from scirl.training.preflight import is_local
 from scirl.training.recipes import compose_verl_config
-from scirl.training.resources import ray_cpus
+from scirl.training.resources import ray_cpus, reserved_cpus
 from scirl.training.run_folder import RunFolder
 from scirl.training.settings import WarmStart
 
@@ -75,10 +77,35 @@ def ppo_config(config: DictConfig, run: RunFolder, model: Path, steps: int) -> D
     ray_init = ppo.ray_kwargs.ray_init
     # A running cluster does not inherit the driver's environment, and the driver's HOME is not the user's.
     for_workers = backend_variables(config) | {"VERL_FILE_LOGGER_PATH": str(metrics_log(run)), "HOME": str(Path.home())}
+    if TOKEN_FILE_VARIABLE in os.environ:
+        for_workers[TOKEN_FILE_VARIABLE] = os.environ[TOKEN_FILE_VARIABLE]
     ray_init.runtime_env.env_vars = for_workers | dict(ray_init.runtime_env.get("env_vars") or {})
     if is_local(config):
-        ray_init.address, ray_init.num_cpus = "local", ray_cpus(config)
+        ray_init.address, ray_init.num_cpus = "local", node_cpus(config)
+    elif ray_init.get("address") != "local":
+        for size in ("num_cpus", "num_gpus", "object_store_memory"):  # Ray refuses them for a running cluster
+            ray_init[size] = None
     return ppo
+
+
+def node_cpus(config: DictConfig) -> int:
+    """The CPUs to give Ray on this node. Slurm may allocate fewer than it lets a process see."""
+    allocated = os.environ.get("SLURM_CPUS_ON_NODE", "")
+    if not allocated.isdigit() or config.ray_kwargs.ray_init.num_cpus is not None:
+        return ray_cpus(config)
+    if config.trainer.device == "cpu":
+        return max(int(allocated), ray_cpus(config))
+    check_cpus(config, int(allocated))
+    return int(allocated)
+
+
+def check_cpus(config: DictConfig, allocated: int) -> None:
+    needed = reserved_cpus(config)
+    if allocated < needed and config.trainer.device != "cpu" and config.ray_kwargs.ray_init.num_cpus is None:
+        raise ScirlError(
+            f"verl reserves {needed} CPUs on a node and the job has {allocated}, so the run would never start. "
+            f"Ask Slurm for more, or set ray_kwargs.ray_init.num_cpus={needed} (it may exceed the real cores)."
+        )
 
 
 def evaluation_due(config: DictConfig, run: RunFolder, steps: int) -> bool:
@@ -121,24 +148,37 @@ def rank_variables(rank: int, ranks: int, scratch: Path) -> dict[str, str]:
 
 def ray_variables(config: DictConfig, scratch: Path) -> dict[str, str]:
     """For the driver, which starts Ray's daemons."""
-    if not is_local(config):
-        return {}
+    return daemon_variables(scratch, secrets.token_hex(32)) if is_local(config) else {}
+
+
+def daemon_variables(scratch: Path, token: str) -> dict[str, str]:
+    """For a process that starts Ray's daemons."""
     # Even with usage statistics off, Ray probes cloud metadata addresses unless this file is in HOME.
     (scratch / "ray_bootstrap_config.yaml").write_text("{}\n")
     return {
+        **driver_variables(token),
         "HOME": str(scratch),
         "PYTHONUSERBASE": os.environ.get("PYTHONUSERBASE", str(Path.home() / ".local")),
-        "RAY_AUTH_MODE": "token",  # by variable: Ray would keep its own in a HOME that the workers do not have
-        "RAY_AUTH_TOKEN": secrets.token_hex(32),
         "RAY_TMPDIR": str(scratch),
+        "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "none",
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # loopback addresses only, on Linux too
-        "RAY_DEDUP_LOGS": "0",
-        "RAY_COLOR_PREFIX": "0",
         "RAY_worker_niceness": "0",  # at the default of 15, workers starve on a busy machine
         "RAY_prestart_worker_first_driver": "0",  # no idle Python process per logical CPU
         "RAY_enable_worker_prestart": "0",
     }
+
+
+def driver_variables(token: str | None) -> dict[str, str]:
+    """For a process that connects to Ray. Without a token, the user's own settings for one apply."""
+    variables = {
+        # On Linux too: Ray takes loopback or the address that it is given, and does not ask the route to a public one.
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_DEDUP_LOGS": "0",
+        "RAY_COLOR_PREFIX": "0",
+    }
+    if token:  # by variable: Ray would keep its own in a HOME that the workers do not have
+        variables |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": token}
+    return variables
 
 
 def hydra_arguments(config: DictConfig, path: Path) -> list[str]:

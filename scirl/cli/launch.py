@@ -1,0 +1,110 @@
+"""`python -m scirl.cli.launch`, the command behind launch/train_qwen3_30b.sh."""
+
+import asyncio
+import shlex
+import signal
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from omegaconf import OmegaConf
+
+from scirl.cli import commands
+from scirl.errors import ScirlError
+from scirl.training.cluster import allocation, nodes, running_ray, slurm, submission, trainer, ways
+from scirl.training.cluster.processes import StoppedError, hear_alone
+from scirl.training.cluster.request import Request
+from scirl.training.cluster.ways import Way
+from scirl.training.run_folder import RunFolder
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+class Role(StrEnum):
+    """The processes that the launcher starts of itself."""
+
+    NODE = "node"
+    TRAINER = "trainer"
+
+
+@app.command()
+def launch(
+    arguments: Annotated[
+        list[str] | None, typer.Argument(metavar="RECIPE KEY=VALUE", help="A recipe, then overrides.")
+    ] = None,
+    out: Annotated[Path | None, typer.Option(metavar="RUN", help="The run folder. Default: runs/RECIPE.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the job and the config, and stop.")] = False,
+    script: Annotated[Path | None, typer.Option(hidden=True)] = None,
+    submitted: Annotated[bool, typer.Option("--submitted", hidden=True)] = False,
+    role: Annotated[Role | None, typer.Option(hidden=True)] = None,
+) -> None:
+    """Train on this machine, under Slurm, on a running Ray cluster, or on nodes that each run this command.
+
+    RECIPE is qwen3_30b unless another is named. The same command again resumes.
+    """
+    if role is Role.TRAINER:
+        trainer.become_trainer()
+        commands.train(arguments, out)
+        return
+    overrides = list(arguments or [])
+    named = overrides and ("=" not in overrides[0] or Path(overrides[0]).is_file())
+    recipe = overrides.pop(0) if named else "qwen3_30b"
+    request = Request.load(recipe, overrides, RunFolder(out or commands._default_folder(Path(recipe))))
+    if role is Role.NODE:
+        raise typer.Exit(_run_node(request, ways.step_seat(), supervised=True))
+    way, request = ways.choose(request, script, submitted)
+    request.check()
+    if dry_run:
+        _describe(way, request, script)
+    elif way is Way.HERE:
+        commands.train([request.recipe, *request.overrides], request.run.root)
+    elif way is Way.SUBMIT:
+        raise typer.Exit(submission.submit(request, script))
+    elif way is Way.ALLOCATION:
+        raise typer.Exit(asyncio.run(allocation.supervise(request)))
+    elif way is Way.RAY:
+        _shield_children()
+        raise typer.Exit(asyncio.run(running_ray.train_on_ray(request)))
+    elif seat := ways.seat():
+        raise typer.Exit(_run_node(request, seat, supervised=False))
+
+
+def _run_node(request: Request, seat: ways.Seat, supervised: bool) -> int:
+    _shield_children()
+    return asyncio.run(nodes.run_node(request, seat, supervised))
+
+
+def _shield_children() -> None:
+    """They must outlive Slurm's warning. Libraries use SIGTERM too, so it is blocked only where it has to be."""
+    exposed = slurm.job_id() and slurm.signals_whole_trees()
+    hear_alone([signal.SIGUSR1, signal.SIGTERM] if exposed else [signal.SIGUSR1])
+
+
+def _describe(way: Way, request: Request, script: Path | None) -> None:
+    """The job goes in comments, so that the whole is YAML."""
+    lines = [f"Trains {way.value}: {request.nodes} node(s) with {request.gpus} GPU(s) each."]
+    if way is Way.SUBMIT:
+        lines.append(shlex.join(submission.sbatch_command(request, script)))
+    if way in (Way.SUBMIT, Way.ALLOCATION):
+        lines.append(shlex.join(allocation.srun_command(request)))
+    lines.append(shlex.join(["scirl", "train", *request.arguments()]))
+    for line in "\n".join(lines).splitlines():
+        print(f"# {line}")
+    print(OmegaConf.to_yaml(request.config), end="")
+
+
+def main() -> None:
+    try:
+        app(prog_name="launch/train_qwen3_30b.sh")
+    except StoppedError as stop:
+        sys.exit(stop.status)
+    except BrokenPipeError:
+        sys.exit(1)
+    except (ScirlError, OSError) as error:
+        sys.exit(f"Error: {error}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,79 @@
+"""The sbatch command for a run, with Slurm's sizes taken from verl's."""
+
+import math
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from scirl.errors import ScirlError
+from scirl.training.cluster import slurm
+from scirl.training.cluster.processes import LAUNCHER
+from scirl.training.cluster.request import Request
+from scirl.training.verl_configs import check_cpus
+
+_SET_BY_KEYS = {
+    ("--nodes", "-N"): "trainer.nnodes",
+    ("--time", "-t"): "cluster.hours",
+    ("--cpus-per-task", "-c"): "cluster.cpus_per_node",
+    ("--mem",): "cluster.memory_gb",
+}
+_INHERITED = {
+    "--partition": "Partition",
+    "--account": "Account",
+    "--qos": "QOS",
+    "--reservation": "Reservation",
+    "--constraint": "Features",
+    "--exclude": "ExcNodeList",
+}
+
+
+def sbatch_command(request: Request, script: Path | None) -> list[str]:
+    cluster, extra = request.cluster, request.cluster.sbatch_options
+    named = {word.partition("=")[0] if word.startswith("--") else word[:2] for word in extra}
+    for flags, key in _SET_BY_KEYS.items():
+        if named & set(flags):
+            raise ScirlError(f"Leave {flags[0]} out of cluster.sbatch_options, and set {key}.")
+    logs = str(request.run.logs).replace("%", "%%")
+    options = [f"--job-name={request.run.root.name}", f"--nodes={request.nodes}", "--ntasks-per-node=1"]
+    if request.gpus and not named & {"--gres", "--gpus", "-G"}:
+        options.append(f"--gpus-per-node={request.gpus}")
+    if cluster.cpus_per_node:
+        check_cpus(request.config, cluster.cpus_per_node)
+    options.append(f"--cpus-per-task={cluster.cpus_per_node}" if cluster.cpus_per_node else "--exclusive")
+    if cluster.memory_gb or not cluster.cpus_per_node:
+        options.append(f"--mem={cluster.memory_gb or 0}G")  # 0 is all of a node's
+    if cluster.hours:
+        minutes = math.ceil(cluster.hours * 60)
+        options += [f"--time={minutes}", f"--signal=B:USR1@{save_seconds(request, 60 * minutes)}"]
+    options += ["--requeue", "--export=ALL", f"--output={logs}/slurm-%j.log", "--open-mode=append"]
+    if slurm.job_id():
+        options += [f"{flag}={value}" for flag, name in _INHERITED.items() if (value := slurm.job_field(name))]
+    arguments = ["--submitted", *request.arguments()]
+    job = [str(script), *arguments] if script else [f"--wrap=exec {shlex.join([*LAUNCHER, *arguments])}"]
+    return ["sbatch", *options, *extra, *job]
+
+
+def save_seconds(request: Request, limit: int) -> int:
+    """How long before the time limit to save. A short job keeps half of its time for training."""
+    return round(min(60 * request.cluster.save_minutes, limit / 2))
+
+
+def submit(request: Request, script: Path | None) -> int:
+    command = sbatch_command(request, script)
+    if not shutil.which("sbatch"):
+        raise ScirlError(
+            f"This run is for {request.nodes} node(s) of a cluster, and there is no sbatch here. To train on this "
+            "machine pass trainer.nnodes=1 cluster.submit=false; docs/cluster.md has the other ways."
+        )
+    request.open_folder()
+    # What this job was given would pass for the sizes of the next.
+    variables = {
+        name: value
+        for name, value in os.environ.items()
+        if not (slurm.job_id() and name.startswith(("SLURM_", "SLURMD_")) and not name.startswith("SLURM_CONF"))
+    }
+    print(f"The job's output goes to {request.run.logs}/slurm-JOB.log.", flush=True)
+    return subprocess.run(command, env=variables | {"SCIRL_VENV": sys.prefix}).returncode

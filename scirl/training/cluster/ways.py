@@ -1,0 +1,111 @@
+"""Works out from the environment how a run is to be started."""
+
+import os
+import shutil
+import subprocess
+from dataclasses import dataclass
+from enum import Enum
+from pathlib import Path
+
+from scirl.errors import ScirlError
+from scirl.training.cluster import slurm
+from scirl.training.cluster.request import RAY_ADDRESS, Request
+
+# torchrun's own names for nodes come first: beside them, RANK and WORLD_SIZE count processes.
+_RANK_AND_SIZE = (
+    ("GROUP_RANK", "GROUP_WORLD_SIZE"),
+    ("NODE_RANK", "NNODES"),
+    ("NODE_RANK", "NUM_NODES"),
+    ("PET_NODE_RANK", "PET_NNODES"),
+    ("RANK", "WORLD_SIZE"),
+)
+
+
+class Way(Enum):
+    HERE = "on this machine"
+    SUBMIT = "as a new Slurm job"
+    ALLOCATION = "in this Slurm allocation"
+    NODE = "as one of several nodes that each run this command"
+    RAY = "on a running Ray cluster"
+
+
+@dataclass(frozen=True)
+class Seat:
+    """This process's place among nodes that someone else has started."""
+
+    rank: int
+    nodes: int
+    head: str | None
+    """None under Slurm, where the head looks up its own address."""
+
+
+def choose(request: Request, script: Path | None, submitted: bool) -> tuple[Way, Request]:
+    """Also returns the request with the sizes and addresses that the environment gives."""
+    if not request.ray_address and os.environ.get("RAY_ADDRESS", "local") not in ("", "local"):
+        request = request.changed({RAY_ADDRESS: os.environ["RAY_ADDRESS"]})
+    if request.ray_address:
+        return Way.RAY, request
+    if place := seat():
+        return Way.NODE, _sized(request, place.nodes)
+    if slurm.job_id():
+        if not submitted and _is_placeholder(request, script):
+            return Way.SUBMIT, request
+        return Way.ALLOCATION, _sized(request, slurm.allocated_nodes())
+    submit = request.cluster.submit
+    if submit is None:
+        submit = request.nodes != 1 or bool(shutil.which("sbatch") and request.gpus and not _has_gpu())
+    if not submit and request.nodes != 1:
+        raise ScirlError(f"trainer.nnodes is {request.nodes}, but cluster.submit is false. Set trainer.nnodes=1.")
+    return Way.SUBMIT if submit else Way.HERE, request
+
+
+def seat() -> Seat | None:
+    head = os.environ.get("MASTER_ADDR") or os.environ.get("PET_MASTER_ADDR")
+    for rank, size in _RANK_AND_SIZE:
+        if head and rank in os.environ and size in os.environ:
+            if os.environ.get("LOCAL_WORLD_SIZE", "1") != "1":
+                raise ScirlError("Start the launcher once on each node (torchrun --nproc-per-node=1).")
+            return _checked_seat(rank, size, head)
+    if os.environ.get("SLURM_STEP_NUM_TASKS", "1") != "1":
+        return step_seat()
+    if head and not slurm.job_id() and any(rank in os.environ for rank, _ in _RANK_AND_SIZE):
+        raise ScirlError("MASTER_ADDR and a rank are set, but not the number of nodes. Set NODE_RANK and NNODES.")
+    return None
+
+
+def step_seat() -> Seat:
+    if os.environ["SLURM_STEP_NUM_TASKS"] != os.environ["SLURM_STEP_NUM_NODES"]:
+        raise ScirlError("Start the launcher once on each node (srun --ntasks-per-node=1).")
+    return _checked_seat("SLURM_PROCID", "SLURM_STEP_NUM_NODES", None)
+
+
+def _checked_seat(rank_name: str, size_name: str, head: str | None) -> Seat:
+    rank, size = os.environ[rank_name], os.environ[size_name]
+    if not (rank.isdecimal() and size.isdecimal() and int(rank) < int(size)):
+        raise ScirlError(f"{rank_name}={rank} and {size_name}={size} name no node. Count nodes from 0.")
+    return Seat(int(rank), int(size), head)
+
+
+def _sized(request: Request, nodes: int) -> Request:
+    """The nodes that were given decide, so that none of them idles."""
+    if request.nodes == nodes:
+        return request
+    if request.sets("trainer.nnodes"):
+        raise ScirlError(
+            f"trainer.nnodes is {request.nodes}, but the job has {nodes}. Leave it out to train on the job's nodes."
+        )
+    return request.changed({"trainer.nnodes": nodes})
+
+
+def _is_placeholder(request: Request, script: Path | None) -> bool:
+    """Whether this job is `sbatch SCRIPT` with no sizes, and so too small: Slurm cannot read them from a recipe."""
+    spooled = script is not None and script.name == "slurm_script"
+    bare = slurm.allocated_nodes() == 1 and not (os.environ.get("SLURM_JOB_GPUS") or _has_gpu())
+    return spooled and bare and (request.nodes != 1 or request.gpus > 0)
+
+
+def _has_gpu() -> bool:
+    try:
+        return b"GPU" in subprocess.run(["nvidia-smi", "-L"], capture_output=True, timeout=30, check=True).stdout
+    except (OSError, subprocess.SubprocessError):
+        return False

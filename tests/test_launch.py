@@ -1,0 +1,208 @@
+"""The launcher's decisions, and how its nodes meet. Nothing here starts Slurm or Ray."""
+
+import asyncio
+import dataclasses
+import os
+import shlex
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+from omegaconf import OmegaConf
+
+from launch_support import Launch
+from scirl.errors import ScirlError
+from scirl.sandbox.client import TOKEN_FILE_VARIABLE
+from scirl.training import verl_configs
+from scirl.training.cluster import meeting, services, submission, ways
+from scirl.training.cluster.nodes import _Head
+from scirl.training.cluster.processes import Orders
+from scirl.training.cluster.request import Request
+from scirl.training.cluster.watch import Watch
+from scirl.training.cluster.ways import Seat, Way
+from scirl.training.resources import reserved_cpus
+from scirl.training.run_folder import RunFolder
+from scirl.training.settings import Settings
+
+
+@pytest.fixture(autouse=True)
+def outside_any_cluster(monkeypatch, tmp_path):
+    for name in set(os.environ) - set(Launch(tmp_path).variables):
+        monkeypatch.delenv(name)
+
+
+@pytest.fixture(scope="module")
+def smoke(tmp_path_factory):
+    return Request.load("smoke", [], RunFolder(tmp_path_factory.mktemp("launch") / "run"))
+
+
+def varied(request, *overrides):
+    """Quicker than composing again."""
+    config = OmegaConf.merge(request.config, OmegaConf.from_dotlist(list(overrides)))
+    return dataclasses.replace(request, overrides=overrides, config=config, settings=Settings.of(config))
+
+
+def set_variables(monkeypatch, text):
+    for word in text.split():
+        monkeypatch.setenv(*word.split("="))
+
+
+def test_a_dry_run_prints_a_job_with_verls_sizes_and_writes_nothing(tmp_path):
+    launch = Launch(tmp_path)
+    options = "cluster.sbatch_options=--partition=a,b --comment='two words'"
+    process = launch.start("trainer.nnodes=8", options, "--dry-run")
+    assert process.wait(120) == 0, process.output()
+
+    config = yaml.safe_load(process.output())
+    (job,) = [shlex.split(line[2:]) for line in process.output().splitlines() if line.startswith("# sbatch")]
+    assert "Qwen3-Coder-30B" in config["actor_rollout_ref"]["model"]["path"]
+    assert (config["trainer"]["nnodes"], config["trainer"]["n_gpus_per_node"]) == (8, 8)
+    assert {"--nodes=8", "--gpus-per-node=8", "--partition=a,b", "--comment=two words", "--requeue"} <= set(job)
+    assert job[-4:] == ["trainer.nnodes=8", options, "--out", str(launch.run.root)]
+    assert not launch.run.root.exists()
+
+
+def test_a_missing_environment_is_named(tmp_path):
+    process = Launch(tmp_path).start(SCIRL_VENV=str(tmp_path / "no venv"))
+    assert process.wait(10) == 1
+    assert f"no Python environment in {tmp_path / 'no venv'}" in process.output()
+
+
+def test_a_job_for_part_of_a_node_saves_before_its_limit(smoke):
+    request = varied(smoke, "cluster.cpus_per_node=7", "cluster.memory_gb=5", "cluster.hours=0.5")
+    job = set(submission.sbatch_command(request, Path("script")))
+    assert {"--cpus-per-task=7", "--mem=5G", "--time=30", "--signal=B:USR1@900"} <= job
+    assert not any(word.startswith(("--exclusive", "--gpus")) for word in job)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "reason"),
+    [
+        (["cluster.sbatch_options=-N3"], "set trainer.nnodes"),
+        (["cluster.sbatch_options=--time 5"], "set cluster.hours"),
+        (["cluster.sbatch_options=--comment='open"], "No closing quotation"),
+        (["trainer.device=cuda", "cluster.cpus_per_node=2"], "the job has 2"),
+    ],
+)
+def test_a_job_that_cannot_work_is_not_submitted(smoke, overrides, reason):
+    with pytest.raises(ScirlError, match=reason):
+        submission.sbatch_command(varied(smoke, *overrides), None)
+
+
+def test_ray_gets_the_allocations_cpus_and_not_the_machines(smoke, monkeypatch):
+    config = varied(smoke, "trainer.device=cuda").config
+    monkeypatch.setattr("scirl.training.resources.usable_cores", lambda: 192)
+    monkeypatch.setenv("SLURM_CPUS_ON_NODE", "24")
+    assert verl_configs.ppo_config(config, smoke.run, Path("model"), 1).ray_kwargs.ray_init.num_cpus == 24
+    monkeypatch.setenv("SLURM_CPUS_ON_NODE", "2")
+    with pytest.raises(ScirlError, match=f"reserves {reserved_cpus(config)} CPUs on a node and the job has 2"):
+        verl_configs.node_cpus(config)
+
+
+def test_an_allocation_of_two_nodes_never_trains_on_one(smoke, monkeypatch):
+    set_variables(monkeypatch, "SLURM_JOB_ID=1 SLURM_JOB_NUM_NODES=2")
+    way, request = ways.choose(smoke, None, submitted=False)
+    assert (way, request.config.trainer.nnodes) == (Way.ALLOCATION, 2)
+    assert "trainer.nnodes=2" in request.arguments()
+    with pytest.raises(ScirlError, match="nnodes is 1, but the job has 2"):
+        ways.choose(varied(smoke, "trainer.nnodes=1"), None, submitted=False)
+
+
+@pytest.mark.parametrize(
+    ("variables", "seat"),
+    [
+        ("RANK=3 WORLD_SIZE=4", None),
+        ("MASTER_ADDR=head NODE_RANK=1 NNODES=2 RANK=8 WORLD_SIZE=16", Seat(1, 2, "head")),
+        ("MASTER_ADDR=head RANK=3 WORLD_SIZE=4", Seat(3, 4, "head")),
+        ("SLURM_STEP_NUM_TASKS=2 SLURM_STEP_NUM_NODES=2 SLURM_PROCID=1", Seat(1, 2, None)),
+        ("MASTER_ADDR=head NODE_RANK=2 NNODES=2", "Count nodes from 0"),
+        ("MASTER_ADDR=head NODE_RANK=0", "not the number of nodes"),
+        ("MASTER_ADDR=head RANK=0 WORLD_SIZE=8 LOCAL_WORLD_SIZE=8", "once on each node"),
+        ("SLURM_STEP_NUM_TASKS=16 SLURM_STEP_NUM_NODES=2", "once on each node"),
+    ],
+)
+def test_node_variables_give_a_seat(monkeypatch, variables, seat):
+    set_variables(monkeypatch, variables)
+    if isinstance(seat, str):
+        with pytest.raises(ScirlError, match=seat):
+            ways.seat()
+    else:
+        assert ways.seat() == seat
+
+
+def test_children_get_no_variables_that_verl_would_misread(monkeypatch):
+    set_variables(monkeypatch, "RANK=1 MASTER_PORT=5 CUDA_VISIBLE_DEVICES=0 ROCR_VISIBLE_DEVICES=0 NCCL_DEBUG=INFO")
+    assert {"RANK", "MASTER_PORT", "ROCR_VISIBLE_DEVICES"} <= set(os.environ) - set(services.inherited_variables())
+    assert {"CUDA_VISIBLE_DEVICES", "NCCL_DEBUG"} <= set(services.inherited_variables())
+
+
+def test_a_stored_config_resumes_without_the_servers_of_its_last_launch(smoke, tmp_path):
+    keys = "cluster.temporary=[sandbox.urls,ray_kwargs.ray_init.address]"
+    stored = varied(smoke, "sandbox.urls=[http://gone]", "ray_kwargs.ray_init.address=gone:1", keys)
+    OmegaConf.save(stored.config, tmp_path / "config.yaml")
+    request = Request.load(str(tmp_path / "config.yaml"), [], smoke.run)
+    assert (request.ray_address, request.settings.sandbox.urls) == (None, [])
+
+
+async def test_workers_of_a_running_ray_get_the_sandbox_token_by_file(smoke, server, tmp_path, monkeypatch):
+    request = varied(smoke, "ray_kwargs.ray_init.address=head:1", f"sandbox.urls=[{server.url}]")
+    monkeypatch.setenv(TOKEN_FILE_VARIABLE, str(tmp_path / "token"))
+    with meeting.secret_file(tmp_path / "token", server.token):
+        ppo = verl_configs.ppo_config(request.config, smoke.run, Path("model"), 1)
+        async with request.settings.connect(None) as sandbox:
+            assert (await sandbox.run("print(1)", seconds=10)).stdout == "1\n"
+    assert ppo.ray_kwargs.ray_init.runtime_env.env_vars[TOKEN_FILE_VARIABLE] == str(tmp_path / "token")
+    assert server.token not in OmegaConf.to_yaml(ppo)
+    assert ppo.ray_kwargs.ray_init.num_gpus is None
+
+
+async def test_the_head_admits_only_nodes_that_can_read_its_private_file(tmp_path):
+    (tmp_path / "stale").mkdir()
+    async with meeting.host_meeting(tmp_path, "127.0.0.1", 3) as head:
+        assert (tmp_path / "invitation.json").stat().st_mode & 0o077 == 0
+        with pytest.raises(ScirlError, match="Another launch"), meeting.only_launch(tmp_path):
+            pass
+        stale = meeting.Invitation(host="127.0.0.1", port=head.invitation.port)
+        (tmp_path / "stale" / "invitation.json").write_text(stale.model_dump_json())
+        with pytest.raises(ScirlError, match="did not admit it"):
+            await meeting.join_meeting(tmp_path / "stale", 1, "Node 1", 0.3)
+
+        _, line = await meeting.join_meeting(tmp_path, 2, "Node 2", 10)
+
+        assert head.missing == [1]
+    assert await asyncio.wait_for(line.receive(), 10) is None
+    assert not (tmp_path / "invitation.json").exists()
+
+
+async def test_the_head_names_the_node_that_misses_the_deadline(smoke):
+    request = varied(smoke, "trainer.nnodes=3", "cluster.join_minutes=0.01")
+    request.open_folder()
+    async with Watch() as watch, meeting.host_meeting(request.private, "127.0.0.1", 3) as head:
+        _, line = await meeting.join_meeting(request.private, 1, "Node 1", 10)
+        with pytest.raises(ScirlError, match=r"Node 2 of nodes 0 to 2 did not come up within 0\.6 s"):
+            await _Head(request, head, Orders(), watch).train()
+        line.close()
+
+
+def test_a_signal_to_every_process_reaches_only_the_launcher():
+    code = """
+import signal, subprocess, sys, time
+from scirl.training.cluster.processes import hear_alone
+hear_alone([signal.SIGTERM])
+child = subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+print(flush=True)
+sys.stdin.readline()
+heard = []
+signal.signal(signal.SIGTERM, lambda *_: heard.append(1))
+while not heard:
+    time.sleep(0.01)
+print(child.communicate(b"alive")[0].decode())
+"""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", code], start_new_session=True, **pipes) as process:
+        process.stdout.readline()
+        os.killpg(process.pid, signal.SIGTERM)  # before it has a handler, too
+        assert process.communicate("\n", timeout=20)[0] == "alive\n"
