@@ -14,6 +14,7 @@ from typer.testing import CliRunner
 from published_files import benchmark_record, training_record, write_llm_srbench, write_records
 from scirl.agent import Task
 from scirl.cli.data import app
+from scirl.data_prep.sources import read_tasks
 from scirl.data_prep.task_files import TaskFile, write_tasks
 from scirl.envs.equations import EquationProblem, Variable
 from scirl.errors import ScirlError
@@ -185,6 +186,14 @@ def test_both_environments_import_to_one_file(folder):
     (folder / "set" / "lists" / "small.tsv").write_text("id\none\n")
     data("import", "set", "spring.csv", "--out", "out.parquet")
     assert TaskFile(folder / "out.parquet").labels() == [(reactions.name, "reactions"), ("spring", "equations")]
+
+
+def test_a_recipe_may_name_its_tasks_on_the_hub(hub):
+    assert [task.id for task in read_tasks(["GAIR/SR-Scientist/train.parquet"])] == ["sr-scientist-train-0"]
+    hub.requests.clear()
+    with pytest.raises(ScirlError, match="does not exist"):
+        list(read_tasks(["my/tasks"]))
+    assert not hub.requests
 
 
 def test_the_command_downloads_by_hub_name_and_sends_nothing_else(folder, hub):

@@ -6,6 +6,8 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from reaction_support import reaction_task
+from scirl.data_prep.decontamination import Tally, decontaminated
 from scirl.data_prep.graded import screening
 from scirl.data_prep.graded.generator import generate_graded_tasks
 from scirl.data_prep.graded.kinds import Kind
@@ -144,6 +146,9 @@ def test_decontamination_removes_matching_skeletons_and_counts_them(tmp_path):
     assert "Removed 1 task: same (like B1)." in result.stdout
     assert "1 task kept: lawless" in result.stdout
     assert "1 task of the benchmark: B2" in result.stdout
+    tally = Tally()
+    assert len(list(decontaminated([reaction_task()], TaskFile(benchmark), tally))) == 1
+    assert tally.unchecked_environments == {"reactions"}
     assert scirl("decontaminate", train, "--against", benchmark, "--out", train, "--overwrite").returncode == 1
     assert len(TaskFile(train)) == 3
 

@@ -100,6 +100,8 @@ def decontaminate(
     _write(decontaminated(read_tasks(tasks), read_tasks(against), tally), out, overwrite, inputs=[*tasks, *against])
     matches = [f"{task} (like {match})" for task, match in tally.removed.items()]
     print(printable(f"Removed {counted(len(matches), 'task')}{': ' if matches else ''}{some(matches)}."))
+    for name in sorted(tally.unchecked_environments):
+        print(printable(f"Warning: the benchmark has no {name} task, so those were all kept. Add one with --against."))
     for ids, whose in ((tally.unknown, "kept"), (tally.unknown_in_benchmark, "of the benchmark")):
         if ids:
             print(
@@ -128,3 +130,5 @@ def _write(
         progress.begin("Writing tasks", total)
         count = write_tasks(out, shown())
     print(f"Wrote {counted(count, 'task')} to {out}")
+    if not count:
+        print("Warning: no task is left, so that file cannot be trained on.")

@@ -17,6 +17,8 @@ class Tally:
     """Each with the benchmark task that it matches."""
     unknown: list[str] = field(default_factory=list)
     unknown_in_benchmark: list[str] = field(default_factory=list)
+    unchecked_environments: set[str] = field(default_factory=set)
+    """Those of the tasks that the benchmark has nothing of."""
 
 
 def fingerprints(task: Task) -> set[str]:
@@ -37,13 +39,16 @@ def fingerprints(task: Task) -> set[str]:
 
 def decontaminated(tasks: Iterable[Task], benchmark: Iterable[Task], tally: Tally) -> Iterator[Task]:
     known: dict[str, str] = {}
+    environments = set()
     for task in benchmark:
+        environments.add(task.environment)
         if not (marks := fingerprints(task)):
             tally.unknown_in_benchmark.append(task.id)
         known |= dict.fromkeys(marks, task.id)
     if not known:
         raise ScirlError("No task of the benchmark has a law or a network to compare with. Name files that have them.")
     for task in tasks:
+        tally.unchecked_environments |= {task.environment} - environments
         if not (marks := fingerprints(task)):
             tally.unknown.append(task.id)
         if match := next((known[mark] for mark in sorted(marks) if mark in known), None):

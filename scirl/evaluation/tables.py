@@ -59,7 +59,7 @@ def comparison_text(comparison: Mapping[str, Any], reference: str, other: str) -
         lines[-1] += f" Left out: {unpaired:,} that lack a result in one run, or differ between them."
     lines += [f"  {key}: {first} in A, {second} in B" for key, (first, second) in comparison["settings"].items()]
     if "protocol" in comparison["settings"]:
-        lines.append("Warning: the protocols differ, and so do their definitions of the reward and the metrics.")
+        lines.append("Warning: the protocols differ, and so do the tools and, for equations, the reward and metrics.")
     sections = ["\n".join(map(printable, lines))]
     for environment in (name for name in comparison["groups"] if "/" not in name):
         rows, titles = [], _HEADLINES.get(environment) or {name: name for name in comparison["groups"][environment]}

@@ -59,7 +59,7 @@ class Table:
 
 
 def find_header(name: str, headers: Sequence[str]) -> int | None:
-    """By the header or its Python name; or else, if only one fits, without its unit or in another letter case."""
+    """By the header or its Python name; or else, if only one fits, without its unit, in any letter case."""
     name = " ".join(unicodedata.normalize("NFC", name).split())
     folded = [unicodedata.normalize("NFKC", header) for header in headers]
     bare = [header.partition("(")[0].partition("[")[0].strip() for header in folded]
@@ -69,6 +69,7 @@ def find_header(name: str, headers: Sequence[str]) -> int | None:
         (unicodedata.normalize("NFKC", name), folded),
         (name, bare),
         (name.casefold(), [header.casefold() for header in folded]),
+        (name.casefold(), [header.casefold() for header in bare]),
     ):
         if spellings.count(wanted) == 1:
             return spellings.index(wanted)

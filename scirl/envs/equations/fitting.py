@@ -74,13 +74,24 @@ async def run(
     result = execution.files.get("result.bin", b"")
     if execution.exit_code != 0 or len(result) != 8 * (PARAMETER_COUNT + len(inputs)):
         failure = describe_failure(execution, seconds)
-        raise EquationError(
-            re.sub(r"(?<=\(line )\d{1,6}(?=\)$)", lambda line: str(formula.lines.get(int(line[0]), line[0])), failure)
-        )
+        failure = re.sub(r"(?<=\(line )\d{1,6}(?=\)$)", lambda at: str(formula.lines.get(int(at[0]), at[0])), failure)
+        raise EquationError(failure + _hint(failure, names) if robust else failure)
     params, predictions = np.split(np.frombuffer(result, "<f8"), [PARAMETER_COUNT])
     if not np.isfinite(params).all():
         raise EquationError("the fit gave parameters that are not finite.")
     return Fit(params, predictions, _expressions(execution.files.get("expressions.json", b"")))
+
+
+def _hint(failure: str, names: Sequence[str]) -> str:
+    """For the slips that Python reports in terms of its own."""
+    if "bitwise_xor" in failure or "for ^" in failure:
+        return ". Write a power as x**2, not x^2."
+    if names and re.match(r"TypeError: equation\(\) (takes|missing)", failure):
+        return f". Define equation({', '.join(names)}, params)."
+    unknown = re.match(r"NameError: name '(\w+)'", failure)
+    if unknown and isinstance(getattr(np, unknown[1], None), np.ufunc):
+        return f". Write np.{unknown[1]}."
+    return ""
 
 
 def _expressions(data: bytes) -> Sequence[str]:

@@ -130,7 +130,7 @@ def _perturbation(
     for name in sorted(name for name in species if species[name].settable):
         factor, filled = _FOLD_CHANGE ** (strength * random.uniform(-1, 1)), max(random.uniform(-1, 1), 0)
         initial[name] = species[name].initial * factor or strength * filled * float(sizes[name])
-    return Experiment(initial, (removable[random.integers(len(removable))],) if removable else ())
+    return Experiment(initial, (removable[int(random.integers(len(removable)))],) if removable else ())
 
 
 def _removable(species: Mapping[str, Species], network: Sequence[Reaction]) -> list[str]:
