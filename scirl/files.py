@@ -18,12 +18,15 @@ def replacing(target: Path) -> Iterator[Path]:
     """Yield a path to fill with a file or folder; it becomes `target` if the block succeeds."""
     target.parent.mkdir(parents=True, exist_ok=True)
     partial = target.with_name(f".{target.name}.partial")
+    old = target.with_name(f".{target.name}.old")
     remove(partial)
     try:
         yield partial
+        remove(old)
         if target.is_dir():
-            remove(target)
+            target.rename(old)  # deleting takes time, and a kill meanwhile would leave half of it
         partial.replace(target)
+        remove(old)
     finally:
         remove(partial)
 

@@ -1,6 +1,7 @@
 import pytest
 from omegaconf import OmegaConf, open_dict
 
+from checkpoint_files import stand_in
 from scirl.agent import Episode
 from scirl.errors import ScirlError
 from scirl.files import remove
@@ -21,8 +22,7 @@ def claim(run, *overrides, **settings):
 
 
 def save_checkpoint(run, step):
-    (run.checkpoint(step) / "actor").mkdir(parents=True)
-    (run.checkpoints / "latest_checkpointed_iteration.txt").write_text(str(step))
+    stand_in(run, step)
 
 
 def test_the_more_is_trained_the_less_may_change(tmp_path):
@@ -136,8 +136,7 @@ def test_a_run_from_before_there_were_options_resumes_with_its_prompts(tmp_path)
             del old.generated_tasks[key]
     run = RunFolder(tmp_path)
     run.config.write_text(f"# scirl run, format_version: 1\n{OmegaConf.to_yaml(old)}")
-    (run.checkpoint(1) / "actor").mkdir(parents=True)
-    (run.checkpoints / "latest_checkpointed_iteration.txt").write_text("1")
+    stand_in(run, 1, sizes=False)
     for recipe in (str(run.config), "quickstart"):
         with run.claim(load_recipe(recipe)):
             assert run.read_config().environments.equations.brief is True

@@ -8,8 +8,9 @@ import typer
 
 from scirl import __version__
 from scirl.cli import data, discover, evaluate, generate, sandbox, score
-from scirl.cli.signals import run_until_signal
+from scirl.cli.signals import TRY_AGAIN, on_stop_request, run_until_signal
 from scirl.errors import ScirlError
+from scirl.training.supervision import Suspended, Suspension
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.add_typer(sandbox.app, name="sandbox")
@@ -46,7 +47,11 @@ def train(
     """Train a model with GRPO. The same command again resumes.
 
     RECIPE is quickstart (the default), smoke, smollm2 or a YAML file. KEY is any of scirl's or verl's keys.
+    SIGUSR1 makes it save the step under way and exit with status 75.
     """
+    suspension = Suspension()
+    on_stop_request(suspension.ask)
+
     from omegaconf import OmegaConf
 
     from scirl.cli.progress import TerminalProgress
@@ -65,26 +70,55 @@ def train(
     run = RunFolder(out or _default_folder(Path(recipe)))
     with TerminalProgress() as progress:
         progress.note(f"Run folder: {run.root}")
-        summary = run_until_signal(pipeline.train(config, run, progress), "Run the same command to resume.")
+        advice = "Run the same command to resume."
+        try:
+            summary = run_until_signal(pipeline.train(config, run, progress, suspension), advice)
+        except Suspended:
+            saved = f"with a checkpoint at step {step}" if (step := run.last_step()) else "before the first step"
+            print(f"Stopped on request, {saved}. {advice}", file=sys.stderr)
+            raise typer.Exit(TRY_AGAIN) from None
     before, after = summary["reward_before"], summary["reward_after"]
     if before is not None and after is not None:
         print(f"Held-out reward: {before:.3f} before GRPO, {after:.3f} after.")
     print(f"Model: {run.export}")
+    if after is not None and (summary["reward_best"] or 0) > after:
+        best = f"Step {summary['best_step']} scored {summary['reward_best']:.3f}"
+        print(f"{best}: `scirl export RUN --step best --out DIR` exports it.")
 
 
 @app.command()
 def export(
     run: Annotated[Path, typer.Argument(metavar="RUN", help="A training run's folder.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")],
+    step: Annotated[str, typer.Option(metavar="N", help="A step's number, last, or best by held-out reward.")] = "last",
+    dtype: Annotated[
+        str, typer.Option(metavar="NAME", help="bfloat16, float16, float32, or auto: that of the rollouts.")
+    ] = "auto",
+    allow_unchanged: Annotated[
+        bool, typer.Option("--allow-unchanged", help="Export even a model that equals the one GRPO started from.")
+    ] = False,
+    push: Annotated[
+        str | None, typer.Option(metavar="OWNER/NAME", help="Also upload it to this private repository on the hub.")
+    ] = None,
+    public: Annotated[bool, typer.Option("--public", help="Let --push create or write to a public one.")] = False,
 ) -> None:
-    """Write a run's newest checkpoint as a Hugging Face folder."""
+    """Write a run's checkpoint as a verified Hugging Face folder."""
     from scirl.training.export import export as export_run
+    from scirl.training.hub import Upload
     from scirl.training.run_folder import RunFolder
 
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise ScirlError(f"{out} already exists and is not an empty folder. Choose another --out.")
-    step = run_until_signal(export_run(RunFolder(run), out.resolve()), "Nothing was written.")
-    print(f"Exported step {step} to {out}")
+    if public and push is None:
+        raise ScirlError("--public needs --push OWNER/NAME.")
+    upload = None if push is None else Upload(push, public)
+    work = export_run(
+        RunFolder(run), out.resolve(), step=step, dtype=dtype, allow_unchanged=allow_unchanged, note=print
+    )
+    exported = run_until_signal(work, "Nothing was written.")
+    print(f"Exported step {exported} to {out}", flush=True)
+    if upload:
+        print(upload.send(out.resolve(), exported))
 
 
 def _default_folder(recipe: Path) -> Path:

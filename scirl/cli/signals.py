@@ -3,12 +3,19 @@
 import asyncio
 import signal
 import sys
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 import typer
 
 _Result = TypeVar("_Result")
+
+TRY_AGAIN = 75  # EX_TEMPFAIL: the job script requeues on it
+
+
+def on_stop_request(handle: Callable[[], None]) -> None:
+    """SIGUSR1 is what Slurm is told to send before the time limit."""
+    signal.signal(signal.SIGUSR1, lambda number, frame: handle())
 
 
 def run_until_signal(work: Coroutine[Any, Any, _Result], advice: str = "") -> _Result:

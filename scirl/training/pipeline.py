@@ -23,7 +23,8 @@ from scirl.training.run_folder import RunFolder, append_episodes
 from scirl.training.sandboxes import open_sandbox
 from scirl.training.settings import Settings
 from scirl.training.stage import run_stage
-from scirl.training.summary import restore_step, write_summary
+from scirl.training.summary import restore_step, summarised_step, write_summary
+from scirl.training.supervision import Suspension
 
 
 def check(config: DictConfig) -> Settings:
@@ -36,43 +37,64 @@ def check(config: DictConfig) -> Settings:
     return settings
 
 
-async def train(config: DictConfig, run: RunFolder, progress: Progress) -> dict[str, Any]:
-    """Train, or go on training, and return the summary. Cancelling it ends every process that it started."""
+async def train(
+    config: DictConfig, run: RunFolder, progress: Progress, suspension: Suspension | None = None
+) -> dict[str, Any]:
+    """Train, or go on training, and return the summary. Cancelling it ends every process that it started.
+
+    Raises `Suspended` after `suspension.ask()`, once the step under way is saved.
+    """
+    suspension = suspension or Suspension()
     settings = check(config)
     name = config.actor_rollout_ref.model.path
     pretrained = None if name is None else model_folder(str(name), CONFIG_ONLY)
     if config.trainer.device == "cpu" and settings.check_memory:
         resources.check_memory(config, settings, pretrained)
     with run.claim(config):
-        return await _Training(config, settings, run, progress).complete()
+        return await suspension.watch(_Training(config, settings, run, progress, suspension).complete())
 
 
 class _Training:
-    def __init__(self, config: DictConfig, settings: Settings, run: RunFolder, progress: Progress) -> None:
+    def __init__(
+        self, config: DictConfig, settings: Settings, run: RunFolder, progress: Progress, suspension: Suspension
+    ) -> None:
         self.config = config
         self.settings = settings
         self.run = run
         self.progress = progress
+        self.suspension = suspension
 
     async def complete(self) -> dict[str, Any]:
         run = self.run
-        steps = preflight.planned_steps(self.config, self._write_tasks())
-        resumed = run.last_step()
+        with self.suspension.blocking():
+            steps = preflight.planned_steps(self.config, self._write_tasks())
+        resumed = self._settle_checkpoints()
         if resumed > steps:
             raise ScirlError(f"{run.root} is already at step {resumed}. Raise trainer.total_training_steps to go on.")
         if resumed:
             self.progress.note(f"Resuming from step {resumed} of {steps}.")
         run.rewind(resumed)
         restore_step(run, resumed)
+        run.prune(self.config.trainer.max_actor_ckpt_to_keep, resumed)
         if resumed < steps or verl_configs.evaluation_due(self.config, run, steps):
             run.summary.unlink(missing_ok=True)  # it marks the export as that of the last step
             async with open_sandbox(self.config, self._task_files(), self.progress) as sandbox:
                 model = await self._starting_model(sandbox.client)
-                await trainers.grpo(sandbox.config, run, model, steps, sandbox.token, self.progress)
-        if not (run.summary.exists() and run.export.exists()):
+                await trainers.grpo(sandbox.config, run, model, steps, sandbox.token, self.progress, self.suspension)
+        if not (summarised_step(run) == steps and run.export.exists()):
             self.progress.begin("Exporting")
-            await export(run, run.export)
+            # A run whose groups all tied is told so, and keeps its result.
+            await export(run, run.export, allow_unchanged=True, note=self.progress.note)
         return write_summary(run)
+
+    def _settle_checkpoints(self) -> int:
+        """Returns the step to go on from."""
+        trained = self.run.last_step()
+        for note in self.run.saved.settle():
+            self.progress.note(note)
+        if trained and not self.run.last_step():
+            raise self.run.nothing_to_resume()
+        return self.run.last_step()
 
     def _write_tasks(self) -> int:
         """The run keeps its own copy, so that it resumes on the same tasks. Returns the number to train on."""
@@ -107,7 +129,8 @@ class _Training:
             model = run.new_model
         else:
             self.progress.begin(f"Fetching {name}")
-            model = model_folder(str(name), WHOLE_MODEL)
+            with self.suspension.blocking():
+                model = model_folder(str(name), WHOLE_MODEL)
         if warm_start_due:
             await self._play_transcripts(sandbox)
         if not run.last_step():

@@ -14,6 +14,7 @@ from omegaconf import DictConfig, OmegaConf
 from scirl.agent import Episode
 from scirl.errors import ScirlError
 from scirl.files import remove, write_text
+from scirl.training.checkpoints import Checkpoints
 from scirl.training.keys import flatten
 from scirl.training.recipes import with_defaults
 
@@ -41,6 +42,7 @@ class RunFolder:
         self.summary = self.root / "summary.json"
         self.episodes = self.root / "episodes"
         self.checkpoints = self.root / "checkpoints"
+        self.saved = Checkpoints(self.checkpoints)
         self.export = self.root / "hf"
         self.logs = self.root / "logs"
         self.train_tasks = self.root / "tasks" / "train.parquet"
@@ -94,11 +96,8 @@ class RunFolder:
         changed = sorted(key for key in old | new if old.get(key) != new.get(key))
         if self.last_step():
             clashes = [key for key in changed if not _FREE_TO_CHANGE.fullmatch(key)]
-        elif self._was_trained(old["trainer.save_freq"]):
-            raise ScirlError(
-                f"{self.root} holds a trained run whose checkpoints are gone, and training there would overwrite it. "
-                "Put checkpoints/ back, or start another run with --out."
-            )
+        elif self.saved.marked() or self._was_trained(old["trainer.save_freq"]):
+            raise self.nothing_to_resume()
         elif self.warm_model.exists():
             clashes = [key for key in changed if _SHAPES_THE_WARM_START.fullmatch(key)]
         else:
@@ -112,22 +111,38 @@ class RunFolder:
                 f"Start another run with --out, or resume this one with {self.config} as the recipe."
             )
 
+    def nothing_to_resume(self) -> ScirlError:
+        faults = [f"step {step}: {fault}" for step in self.saved.steps() if (fault := self.saved.fault(step))]
+        state = f"incomplete ({faults[0]})" if faults else "gone"
+        return ScirlError(
+            f"{self.root} holds a trained run whose checkpoints are {state}, and training there would overwrite it. "
+            "Put checkpoints/ back, or start another run with --out."
+        )
+
     def _was_trained(self, save_frequency: int) -> bool:
         saved = any(0 < save_frequency <= row["step"] for row in self.read_metrics())
         return saved or self.export.exists() or self.summary.exists()
 
     def last_step(self) -> int:
-        """The step of the newest complete checkpoint, or 0. verl writes this marker after everything else."""
-        marker = self.checkpoints / "latest_checkpointed_iteration.txt"
-        if not marker.exists():
-            return 0
-        text = marker.read_text().strip()
-        if not text.isdigit() or not (self.checkpoint(int(text)) / "actor").is_dir():
-            raise ScirlError(f"{marker} names no checkpoint. Write into it the step of the newest complete one.")
-        return int(text)
+        """The step of the newest complete checkpoint, or 0."""
+        return next(self.saved.complete(), 0)
+
+    def best_step(self) -> int | None:
+        """Of the complete checkpoints that were evaluated, the one with the highest held-out reward; then the later."""
+        rewards = self.held_out_rewards()
+        return max((step for step in self.saved.complete() if step in rewards), key=rewards.__getitem__, default=None)
+
+    def held_out_rewards(self) -> dict[int, float]:
+        rewards = {row["step"]: row.get("held_out/reward") for row in self.read_metrics()}
+        return {step: reward for step, reward in rewards.items() if reward is not None}
+
+    def prune(self, keep: int | None, up_to: int) -> None:
+        """Keep the newest `keep` checkpoints and the best, or all if `keep` is not positive."""
+        if keep and keep > 0:
+            self.saved.prune(keep, up_to, spare=[self.best_step() or 0])
 
     def checkpoint(self, step: int) -> Path:
-        return self.checkpoints / f"global_step_{step}"
+        return self.saved.folder(step)
 
     def episode_file(self, kind: str, step: int) -> Path:
         """`kind` is "train" or "held_out"."""

@@ -24,10 +24,18 @@ def restore_step(run: RunFolder, step: int) -> None:
         run.add_metrics({"step": step} | episode_metrics(run, "train", step))
 
 
+def summarised_step(run: RunFolder) -> int | None:
+    """The summary is written after the export, so this is also the step in `run.export`."""
+    try:
+        return json.loads(run.summary.read_bytes())["steps"]
+    except (OSError, ValueError, KeyError):
+        return None
+
+
 def write_summary(run: RunFolder) -> dict[str, Any]:
     """The held-out figures are null where that evaluation was switched off."""
     steps, rows = run.last_step(), run.read_metrics()
-    held_out = {row["step"]: row["held_out/reward"] for row in rows if "held_out/reward" in row}
+    held_out, best = run.held_out_rewards(), run.best_step()
     values: dict[str, list[float]] = defaultdict(list)
     for episode in read_episodes(run.episode_file("held_out", steps)) if steps in held_out else []:
         for name, value in {"reward": episode.reward, **episode.metrics, **episode.common_metrics()}.items():
@@ -38,6 +46,8 @@ def write_summary(run: RunFolder) -> dict[str, Any]:
         "steps": steps,
         "reward_before": held_out.get(0),
         "reward_after": held_out.get(steps),
+        "best_step": best,
+        "reward_best": held_out[best] if best else None,
         "lost_episodes": int(sum(row.get("train/lost", 0) + row.get("held_out/lost", 0) for row in rows)),
         "metrics": {name: fmean(column) for name, column in values.items()},
         "medians": {name: median(column) for name, column in values.items()},

@@ -20,6 +20,7 @@ from scirl.training.run_folder import RunFolder
 from scirl.training.settings import WarmStart
 from scirl.training.stage import run_stage
 from scirl.training.summary import episode_metrics
+from scirl.training.supervision import StallWatch, Suspended, Suspension, TrainerChannel
 
 
 async def fine_tune(config: DictConfig, warm_start: WarmStart, run: RunFolder, model: Path, progress: Progress) -> None:
@@ -27,6 +28,7 @@ async def fine_tune(config: DictConfig, warm_start: WarmStart, run: RunFolder, m
     ranks = config.trainer.n_gpus_per_node
     progress.begin("Warm start", warm_start.steps)
     sft = verl_configs.sft_config(config, warm_start, run, model)
+    sft.model.lora_rank = 0  # its result must be a plain model, for GRPO to put adapters on
     arguments = verl_configs.hydra_arguments(sft, run.work / "sft.yaml")
     losses: list[float] = []
 
@@ -37,6 +39,12 @@ async def fine_tune(config: DictConfig, warm_start: WarmStart, run: RunFolder, m
         progress.advance(f"loss {losses[-1]:.3f}")
 
     follow = _follower(verl_configs.metrics_log(run), on_row)
+    stall = StallWatch(config.stall_minutes, run.logs / "warm_start.log")
+
+    def poll() -> None:
+        follow()
+        stall.check(len(losses), f"in the warm start, after {len(losses)} of {warm_start.steps} steps")
+
     with _scratch() as scratch:
         variables = verl_configs.stage_variables(config, scratch)
         variables["VERL_FILE_LOGGER_PATH"] = str(verl_configs.metrics_log(run))
@@ -46,7 +54,7 @@ async def fine_tune(config: DictConfig, warm_start: WarmStart, run: RunFolder, m
                     own = variables | verl_configs.rank_variables(rank, ranks, scratch)
                     log = run.logs / ("warm_start.log" if rank == 0 else f"warm_start_{rank}.log")
                     group.create_task(
-                        run_stage("verl.trainer.sft_trainer", arguments, log=log, variables=own, on_poll=follow)
+                        run_stage("verl.trainer.sft_trainer", arguments, log=log, variables=own, on_poll=poll)
                     )
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
@@ -57,30 +65,67 @@ async def fine_tune(config: DictConfig, warm_start: WarmStart, run: RunFolder, m
 
 
 async def grpo(
-    config: DictConfig, run: RunFolder, model: Path, steps: int, sandbox_token: str | None, progress: Progress
+    config: DictConfig,
+    run: RunFolder,
+    model: Path,
+    steps: int,
+    sandbox_token: str | None,
+    progress: Progress,
+    suspension: Suspension | None = None,
 ) -> None:
     """Goes on from the last checkpoint to `steps`. `config.sandbox.urls` must be set."""
     progress.begin("GRPO", steps, run.last_step())
-    arguments = verl_configs.hydra_arguments(verl_configs.ppo_config(config, run, model, steps), run.work / "ppo.yaml")
+    ppo = verl_configs.ppo_config(config, run, model, steps)
+    _adjust_saving(ppo)
+    if ppo.actor_rollout_ref.model.lora_rank and ppo.trainer.device == "cpu":
+        ppo.actor_rollout_ref.model.lora.merge = True  # the CPU's rollout servers take no adapters
+    arguments = verl_configs.hydra_arguments(ppo, run.work / "ppo.yaml")
+    log, channel, stop = run.logs / "grpo.log", TrainerChannel(run.work), suspension or Suspension()
+    stall = StallWatch(config.stall_minutes, log)
+    channel.reset()
 
     def on_row(row: dict[str, Any]) -> None:
         row |= episode_metrics(run, "held_out", row["step"])
         run.add_metrics(row)
         progress.step(row)
+        if "timing_s/save_checkpoint" in row or "held_out/reward" in row:
+            run.prune(config.trainer.max_actor_ckpt_to_keep, row["step"])
 
-    follow, log = _follower(verl_configs.metrics_log(run), on_row), run.logs / "grpo.log"
+    follow = _follower(verl_configs.metrics_log(run), on_row)
+
+    def poll() -> None:
+        follow()
+        activity = channel.activity()
+        stop.deferred = activity.unsaved
+        if stop.asked and not channel.stop_requested():
+            channel.request_stop()
+            if activity.unsaved:
+                progress.note("Asked to stop: finishing this step and saving it.")
+        stall.check((activity.steps_ended, verl_configs.metrics_log(run).stat().st_size), activity.doing)
+
     with _scratch() as scratch:
         variables = verl_configs.stage_variables(config, scratch) | verl_configs.ray_variables(config, scratch)
         if sandbox_token:
             variables[TOKEN_VARIABLE] = sandbox_token
         try:
-            await run_stage("verl.trainer.main_ppo", arguments, log=log, variables=variables, on_poll=follow)
+            await run_stage("scirl.verl.main_ppo", arguments, log=log, variables=variables, on_poll=poll)
         finally:
+            stop.deferred = False
             for ray_logs in scratch.glob("ray/session_latest/logs"):
                 remove(run.logs / "ray")
                 shutil.move(ray_logs.resolve(), run.logs / "ray")
+    if stop.asked:
+        raise Suspended
     if run.last_step() != steps:
         raise ScirlError(f"verl ended with its last checkpoint at step {run.last_step()} of {steps}. See {log}.")
+
+
+def _adjust_saving(ppo: DictConfig) -> None:
+    # scirl prunes: verl forgets the checkpoints of an earlier start, and would delete the best.
+    ppo.trainer.max_actor_ckpt_to_keep = ppo.trainer.max_critic_ckpt_to_keep = None
+    actor = ppo.actor_rollout_ref.actor
+    if actor.strategy == "megatron" and "hf_model" not in actor.checkpoint.save_contents:
+        actor.checkpoint.save_contents.append("hf_model")  # what the export reads; verl saves one copy
 
 
 @contextmanager

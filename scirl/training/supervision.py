@@ -1,0 +1,111 @@
+"""Stops a run that is asked to stop, or that makes no progress."""
+
+import asyncio
+import contextlib
+import json
+import time
+from collections.abc import Coroutine, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from scirl.errors import ScirlError
+
+_Result = TypeVar("_Result")
+_POLL_SECONDS = 0.1
+
+
+class Suspended(BaseException):
+    """The run stopped on request. Like KeyboardInterrupt, it is not for `except Exception` to catch."""
+
+
+class Suspension:
+    """A request to stop as soon as that loses no step."""
+
+    def __init__(self) -> None:
+        self.asked = False
+        self.deferred = False  # while the trainer has work to save first
+        self._blocking = False
+
+    def ask(self) -> None:
+        """For a signal handler."""
+        first, self.asked = not self.asked, True
+        if first and self._blocking:
+            raise Suspended
+
+    @contextlib.contextmanager
+    def blocking(self) -> Iterator[None]:
+        """Around work that can be dropped at any point, and that does not let the event loop run."""
+        self._blocking = True
+        try:
+            if self.asked:
+                raise Suspended
+            yield
+        finally:
+            self._blocking = False
+
+    async def watch(self, work: Coroutine[Any, Any, _Result]) -> _Result:
+        """Raises `Suspended` once the work has been cancelled and has cleaned up."""
+        task = asyncio.ensure_future(work)
+        try:
+            while not task.done() and (self.deferred or not self.asked):
+                await asyncio.wait([task], timeout=_POLL_SECONDS)
+        finally:
+            if task.cancel():
+                await asyncio.wait([task])
+        if task.cancelled():
+            raise Suspended
+        return task.result()
+
+
+class Activity(NamedTuple):
+    doing: str
+    steps_ended: int
+    unsaved: bool  # whether stopping now would lose training
+
+
+class TrainerChannel:
+    """Two files between `scirl train` and verl's trainer, which may be on another node.
+
+    Both exist from the start and are rewritten in place: NFS caches names, but checks a file whenever it is opened.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._request, self._activity = folder / "stop_request", folder / "activity.json"
+        self._last = Activity("starting Ray, the workers and the rollout engine", 0, unsaved=False)
+
+    def reset(self) -> None:
+        self._request.write_bytes(b"")
+        self.report(self._last)
+
+    def request_stop(self) -> None:
+        if not self.stop_requested():
+            self._request.write_bytes(b"stop")
+
+    def stop_requested(self) -> bool:
+        return bool(self._request.read_bytes())
+
+    def report(self, activity: Activity) -> None:
+        self._activity.write_text(json.dumps(activity))
+
+    def activity(self) -> Activity:
+        with contextlib.suppress(OSError, ValueError):  # it is being rewritten
+            self._last = Activity(*json.loads(self._activity.read_bytes()))
+        return self._last
+
+
+class StallWatch:
+    def __init__(self, minutes: float | None, log: Path) -> None:
+        self._minutes, self._log = minutes, log
+        self._progress: object = None
+        self._since = time.monotonic()
+
+    def check(self, progress: object, doing: str) -> None:
+        """`progress` is anything that changes whenever a step ends."""
+        now = time.monotonic()
+        if progress != self._progress:
+            self._progress, self._since = progress, now
+        elif self._minutes is not None and now - self._since > 60 * self._minutes:
+            raise ScirlError(
+                f"Stopped: no step has ended for {self._minutes:g} minutes. The trainer was {doing}. "
+                f"See {self._log}, then run the same command to resume. If it was only slow, raise stall_minutes."
+            )

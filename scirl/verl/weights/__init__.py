@@ -1,0 +1,1 @@
+"""A model's weights, read and written one tensor at a time, so that the export never holds the whole model."""

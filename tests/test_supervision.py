@@ -1,0 +1,79 @@
+"""Stopping on request and on a stall, with a script in the trainer's place. tests/test_training.py has the real one."""
+
+import asyncio
+import signal
+import subprocess
+from unittest.mock import Mock
+
+import pytest
+
+from scirl.errors import ScirlError
+from scirl.training import trainers
+from scirl.training.recipes import load_recipe
+from scirl.training.run_folder import RunFolder
+from scirl.training.supervision import Activity, Suspended, Suspension, TrainerChannel
+from support import SCIRL
+
+
+@pytest.fixture(scope="module")
+def config():
+    return load_recipe("smoke", ["stall_minutes=0.005"])
+
+
+@pytest.fixture
+def grpo(tmp_path, config, monkeypatch):
+    """Runs the stage; `script` is a generator that gets a turn before each poll."""
+
+    async def start(script, suspension):
+        async def stage(module, arguments, *, on_poll, **options):
+            for _ in script(TrainerChannel(run.work)):
+                on_poll()
+                await asyncio.sleep(0.05)
+
+        monkeypatch.setattr(trainers, "run_stage", stage)
+        await suspension.watch(trainers.grpo(config, run, tmp_path, 3, None, Mock(), suspension))
+
+    run = RunFolder(tmp_path)
+    run.work.mkdir()
+    return start
+
+
+async def test_a_run_fails_once_its_steps_stop_ending_and_says_where(grpo):
+    """Field report 13."""
+
+    def script(channel):
+        for ended in [*range(10), *[10] * 100]:
+            channel.report(Activity(f"waiting for the rollouts of step {ended + 1}", ended, unsaved=True))
+            yield
+
+    with pytest.raises(ScirlError, match=r"for 0\.005 minutes.*waiting for the rollouts of step 11.*stall_minutes"):
+        await grpo(script, Suspension())
+
+
+async def test_a_request_to_stop_waits_for_the_save_and_no_longer(grpo):
+    suspension, reached = Suspension(), []
+
+    def script(channel):
+        for turn in range(100):
+            channel.report(Activity("training", turn, unsaved=turn < 8))
+            if turn == 1:
+                suspension.ask()
+            reached.append(channel.stop_requested())
+            yield
+
+    with pytest.raises(Suspended):
+        await grpo(script, suspension)
+    assert reached[:3] == [False, False, True]
+    assert 8 < len(reached) < 100
+
+
+def test_sigusr1_before_grpo_ends_the_command_at_once(tmp_path):
+    arguments = [SCIRL, "train", "smoke", "generated_tasks.train=1000000", "check_memory=false", "--out", tmp_path]
+    with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            assert any("Preparing tasks" in line for line in process.stdout)
+            process.send_signal(signal.SIGUSR1)
+            assert process.wait(30) == 75
+        finally:
+            process.kill()
+        assert process.stderr.read() == "Stopped on request, before the first step. Run the same command to resume.\n"
