@@ -17,7 +17,7 @@ resolve() {
     cp "$lock" "$resolved" # uv prefers the pins that it finds in its output file
     "$uv" pip compile pyproject.toml --extra "$engine" --override constraints/overrides.txt --output-file "$resolved" \
         --python-platform x86_64-manylinux_2_35 --only-binary :all: --no-binary antlr4-python3-runtime \
-        --no-binary pylatexenc --no-header --no-annotate --quiet --python-version "$@" ||
+        --no-binary pylatexenc --no-python-downloads --no-header --no-annotate --quiet --python-version "$@" ||
         fail "the $engine extra does not resolve on Python $1."
 }
 
