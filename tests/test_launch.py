@@ -84,7 +84,6 @@ def test_a_job_for_part_of_a_node_saves_before_its_limit(smoke):
         (["cluster.sbatch_options=-N3"], "set trainer.nnodes"),
         (["cluster.sbatch_options=--time 5"], "set cluster.hours"),
         (["cluster.sbatch_options=--comment='open"], "No closing quotation"),
-        (["trainer.device=cuda", "cluster.cpus_per_node=2"], "the job has 2"),
     ],
 )
 def test_a_job_that_cannot_work_is_not_submitted(smoke, overrides, reason):
@@ -98,8 +97,7 @@ def test_ray_gets_the_allocations_cpus_and_not_the_machines(smoke, monkeypatch):
     monkeypatch.setenv("SLURM_CPUS_ON_NODE", "24")
     assert verl_configs.ppo_config(config, smoke.run, Path("model"), 1).ray_kwargs.ray_init.num_cpus == 24
     monkeypatch.setenv("SLURM_CPUS_ON_NODE", "2")
-    with pytest.raises(ScirlError, match=f"reserves {reserved_cpus(config)} CPUs on a node and the job has 2"):
-        verl_configs.node_cpus(config)
+    assert verl_configs.node_cpus(config) == reserved_cpus(config) > 2
 
 
 def test_an_allocation_of_two_nodes_never_trains_on_one(smoke, monkeypatch):
@@ -109,6 +107,20 @@ def test_an_allocation_of_two_nodes_never_trains_on_one(smoke, monkeypatch):
     assert "trainer.nnodes=2" in request.arguments()
     with pytest.raises(ScirlError, match="nnodes is 1, but the job has 2"):
         ways.choose(varied(smoke, "trainer.nnodes=1"), None, submitted=False)
+
+
+@pytest.mark.parametrize(
+    ("variables", "script", "submitted", "way"),
+    [
+        ("", "slurm_script", False, Way.SUBMIT),
+        ("", "slurm_script", True, Way.ALLOCATION),
+        ("", "train_qwen3_30b.sh", False, Way.ALLOCATION),
+        ("SLURM_JOB_GPUS=0", "slurm_script", False, Way.ALLOCATION),
+    ],
+)
+def test_only_a_bare_sbatch_is_submitted_again(smoke, monkeypatch, variables, script, submitted, way):
+    set_variables(monkeypatch, f"SLURM_JOB_ID=1 SLURM_JOB_NUM_NODES=1 {variables}")
+    assert ways.choose(varied(smoke, "trainer.device=cuda"), Path(script), submitted)[0] is way
 
 
 @pytest.mark.parametrize(

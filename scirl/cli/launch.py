@@ -58,7 +58,9 @@ def launch(
     request.check()
     if dry_run:
         _describe(way, request, script)
-    elif way is Way.HERE:
+        return
+    print(_headline(way, request), flush=True)
+    if way is Way.HERE:
         commands.train([request.recipe, *request.overrides], request.run.root)
     elif way is Way.SUBMIT:
         raise typer.Exit(submission.submit(request, script))
@@ -82,9 +84,13 @@ def _shield_children() -> None:
     hear_alone([signal.SIGUSR1, signal.SIGTERM] if exposed else [signal.SIGUSR1])
 
 
+def _headline(way: Way, request: Request) -> str:
+    return f"Training {way.value}: {request.nodes} node(s) with {request.gpus} GPU(s) each."
+
+
 def _describe(way: Way, request: Request, script: Path | None) -> None:
     """The job goes in comments, so that the whole is YAML."""
-    lines = [f"Trains {way.value}: {request.nodes} node(s) with {request.gpus} GPU(s) each."]
+    lines = [_headline(way, request)]
     if way is Way.SUBMIT:
         lines.append(shlex.join(submission.sbatch_command(request, script)))
     if way in (Way.SUBMIT, Way.ALLOCATION):

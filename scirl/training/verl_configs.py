@@ -7,7 +7,6 @@ from typing import cast
 
 from omegaconf import DictConfig, OmegaConf
 
-from scirl.errors import ScirlError
 from scirl.sandbox.client import TOKEN_FILE_VARIABLE
 from scirl.training.backends import backend_variables
 from scirl.training.preflight import is_local
@@ -93,19 +92,7 @@ def node_cpus(config: DictConfig) -> int:
     allocated = os.environ.get("SLURM_CPUS_ON_NODE", "")
     if not allocated.isdigit() or config.ray_kwargs.ray_init.num_cpus is not None:
         return ray_cpus(config)
-    if config.trainer.device == "cpu":
-        return max(int(allocated), ray_cpus(config))
-    check_cpus(config, int(allocated))
-    return int(allocated)
-
-
-def check_cpus(config: DictConfig, allocated: int) -> None:
-    needed = reserved_cpus(config)
-    if allocated < needed and config.trainer.device != "cpu" and config.ray_kwargs.ray_init.num_cpus is None:
-        raise ScirlError(
-            f"verl reserves {needed} CPUs on a node and the job has {allocated}, so the run would never start. "
-            f"Ask Slurm for more, or set ray_kwargs.ray_init.num_cpus={needed} (it may exceed the real cores)."
-        )
+    return max(int(allocated), reserved_cpus(config))  # with fewer than verl reserves, it would wait for ever
 
 
 def evaluation_due(config: DictConfig, run: RunFolder, steps: int) -> bool:
@@ -162,6 +149,7 @@ def daemon_variables(scratch: Path, token: str) -> dict[str, str]:
         "RAY_TMPDIR": str(scratch),
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "none",
+        "DASHBOARD_METRIC_PORT": "0",  # its one fixed port, which it opens even without a dashboard
         "RAY_worker_niceness": "0",  # at the default of 15, workers starve on a busy machine
         "RAY_prestart_worker_first_driver": "0",  # no idle Python process per logical CPU
         "RAY_enable_worker_prestart": "0",

@@ -36,7 +36,7 @@ async def supervise(request: Request) -> int:
         watch.add(_save_in_time(request, orders.save))
         status = await watch.during(run_child(srun_command(request), variables, orders.save))
         # A pre-emption in the first seconds kills nodes that are not yet listening.
-        if slurm.in_batch_script() and (status == SAVED or (status and slurm.is_preempted())):
+        if (status == SAVED or (status and slurm.is_preempted())) and slurm.may_requeue():
             _requeue(request, first_step)
             return SAVED
     return status

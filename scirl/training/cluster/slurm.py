@@ -4,11 +4,14 @@ import os
 import re
 import socket
 import subprocess
+from pathlib import Path
 
 from scirl.errors import ScirlError
 
 
 def job_id() -> str | None:
+    if "SLURM_ARRAY_TASK_ID" in os.environ:  # one task's plain id is also that of the whole array
+        return f"{os.environ['SLURM_ARRAY_JOB_ID']}_{os.environ['SLURM_ARRAY_TASK_ID']}"
     return os.environ.get("SLURM_JOB_ID")
 
 
@@ -16,9 +19,15 @@ def allocated_nodes() -> int:
     return int(os.environ.get("SLURM_JOB_NUM_NODES") or job_field("NumNodes") or 1)
 
 
-def in_batch_script() -> bool:
-    """As opposed to salloc's shell or a step, which a requeue would not start again."""
-    return os.environ.get("ENVIRONMENT") == "BATCH" and "SLURM_STEP_ID" not in os.environ
+def is_spooled(script: Path | None) -> bool:
+    """Whether this is sbatch's copy of a script."""
+    return script is not None and script.name == "slurm_script"
+
+
+def may_requeue() -> bool:
+    """A requeue would not start salloc's shell or a step again, and would bring a cancelled job back."""
+    in_batch_script = os.environ.get("ENVIRONMENT") == "BATCH" and "SLURM_STEP_ID" not in os.environ
+    return in_batch_script and job_field("JobState") in ("RUNNING", None)
 
 
 def job_field(name: str) -> str | None:

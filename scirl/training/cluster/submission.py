@@ -12,7 +12,6 @@ from scirl.errors import ScirlError
 from scirl.training.cluster import slurm
 from scirl.training.cluster.processes import LAUNCHER
 from scirl.training.cluster.request import Request
-from scirl.training.verl_configs import check_cpus
 
 _SET_BY_KEYS = {
     ("--nodes", "-N"): "trainer.nnodes",
@@ -40,8 +39,6 @@ def sbatch_command(request: Request, script: Path | None) -> list[str]:
     options = [f"--job-name={request.run.root.name}", f"--nodes={request.nodes}", "--ntasks-per-node=1"]
     if request.gpus and not named & {"--gres", "--gpus", "-G"}:
         options.append(f"--gpus-per-node={request.gpus}")
-    if cluster.cpus_per_node:
-        check_cpus(request.config, cluster.cpus_per_node)
     options.append(f"--cpus-per-task={cluster.cpus_per_node}" if cluster.cpus_per_node else "--exclusive")
     if cluster.memory_gb or not cluster.cpus_per_node:
         options.append(f"--mem={cluster.memory_gb or 0}G")  # 0 is all of a node's
@@ -49,7 +46,7 @@ def sbatch_command(request: Request, script: Path | None) -> list[str]:
         minutes = math.ceil(cluster.hours * 60)
         options += [f"--time={minutes}", f"--signal=B:USR1@{save_seconds(request, 60 * minutes)}"]
     options += ["--requeue", "--export=ALL", f"--output={logs}/slurm-%j.log", "--open-mode=append"]
-    if slurm.job_id():
+    if slurm.is_spooled(script):
         options += [f"{flag}={value}" for flag, name in _INHERITED.items() if (value := slurm.job_field(name))]
     arguments = ["--submitted", *request.arguments()]
     job = [str(script), *arguments] if script else [f"--wrap=exec {shlex.join([*LAUNCHER, *arguments])}"]

@@ -47,11 +47,11 @@ def choose(request: Request, script: Path | None, submitted: bool) -> tuple[Way,
         return Way.RAY, request
     if place := seat():
         return Way.NODE, _sized(request, place.nodes)
+    submit = request.cluster.submit
     if slurm.job_id():
-        if not submitted and _is_placeholder(request, script):
+        if not submitted and (_is_placeholder(request, script) if submit is None else submit):
             return Way.SUBMIT, request
         return Way.ALLOCATION, _sized(request, slurm.allocated_nodes())
-    submit = request.cluster.submit
     if submit is None:
         submit = request.nodes != 1 or bool(shutil.which("sbatch") and request.gpus and not _has_gpu())
     if not submit and request.nodes != 1:
@@ -99,9 +99,8 @@ def _sized(request: Request, nodes: int) -> Request:
 
 def _is_placeholder(request: Request, script: Path | None) -> bool:
     """Whether this job is `sbatch SCRIPT` with no sizes, and so too small: Slurm cannot read them from a recipe."""
-    spooled = script is not None and script.name == "slurm_script"
-    bare = slurm.allocated_nodes() == 1 and not (os.environ.get("SLURM_JOB_GPUS") or _has_gpu())
-    return spooled and bare and (request.nodes != 1 or request.gpus > 0)
+    bare = slurm.allocated_nodes() == 1 and not {"SLURM_JOB_GPUS", "SLURM_GPUS_ON_NODE"} & set(os.environ)
+    return slurm.is_spooled(script) and bare and (request.nodes != 1 or request.gpus > 0)
 
 
 def _has_gpu() -> bool:
