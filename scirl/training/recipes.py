@@ -87,12 +87,20 @@ def _find(recipe: str) -> Path:
 
 
 def _compose(path: Path, overrides: Sequence[str]) -> DictConfig:
+    """The result must not be changed: a shipped recipe's is kept, since composing takes half a second."""
+    return (_compose_shipped if path.parent == RECIPE_FOLDER else _compose_anew)(path, tuple(overrides))
+
+
+def _compose_anew(path: Path, overrides: tuple[str, ...]) -> DictConfig:
     folders = [f"file://{folder}" for folder in (RECIPE_FOLDER, verl_folder() / "trainer" / "config")]
     with initialize_config_dir(str(path.parent), version_base=None):
         config = compose(path.name, [f"hydra.searchpath={json.dumps(folders, ensure_ascii=False)}", *overrides])
     if "actor_rollout_ref" not in config or "warm_start" not in config or "transfer_queue" not in config:
         raise ScirlError(f"{path} does not build on a recipe. Start it with the line `defaults: [quickstart, _self_]`.")
     return config
+
+
+_compose_shipped = functools.lru_cache(maxsize=32)(_compose_anew)
 
 
 def _checked_override(text: str, checker: KeyChecker) -> str:
