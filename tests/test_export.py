@@ -260,9 +260,10 @@ async def test_a_step_is_chosen_and_an_unchanged_model_needs_leave(run, tmp_path
 
 @pytest.mark.parametrize(("damage", "message"), [(truncate, "is damaged"), (flip_a_bit, "is corrupted")])
 async def test_a_corrupted_shard_leaves_no_folder(run, tmp_path, damage, message):
-    damage(run.checkpoint(3) / "actor/model_world_size_2_rank_1.pt")
-    with pytest.raises(ScirlError, match=f"{message}.*--step"):
-        await export_command.export(run, tmp_path / "out")
+    for name, step in (("last", 3), ("best", 2)):
+        damage(run.checkpoint(step) / "actor/model_world_size_2_rank_1.pt")
+        with pytest.raises(ScirlError, match=f"global_step_{step}.* {message}.*--step"):
+            await export_command.export(run, tmp_path / "out", step=name)
     assert os.listdir(tmp_path) == ["run"]
 
 

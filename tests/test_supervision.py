@@ -1,8 +1,10 @@
 """Stopping on request and on a stall, with a script in the trainer's place. tests/test_training.py has the real one."""
 
 import asyncio
+import importlib.util
 import signal
 import subprocess
+from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
@@ -77,3 +79,17 @@ def test_sigusr1_before_grpo_ends_the_command_at_once(tmp_path):
         finally:
             process.kill()
         assert process.stderr.read() == "Stopped on request, before the first step. Run the same command to resume.\n"
+
+
+def test_verl_still_goes_the_way_that_the_trainers_hooks_rely_on():
+    """scirl.verl.main_ppo and scirl.verl.trainer. The source is read, since importing it takes ten seconds."""
+    folder = Path(importlib.util.find_spec("verl").origin).parent / "trainer"
+    main, trainer = ((folder / name).read_text() for name in ("main_ppo.py", "ppo/v1/trainer_base.py"))
+    assert "run_ppo(config, task_runner_class=TaskRunnerV1)" in main
+    assert "get_trainer_cls(config.trainer.v1.trainer_mode)" in main
+    assert "return TRAINER_REGISTRY[name]" in trainer
+    loop = trainer[trainer.index("while current_epoch <") :]
+    in_order = ["on_step_begin(", "step(", "config.trainer.save_freq", "_save_checkpoint(", "on_step_end("]
+    in_order += ["config.trainer.test_freq", "logger.log("]
+    positions = [loop.index(f"self.{call}") for call in in_order]
+    assert positions == sorted(positions)

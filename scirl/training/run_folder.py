@@ -128,9 +128,10 @@ class RunFolder:
         return next(self.saved.complete(), 0)
 
     def best_step(self) -> int | None:
-        """Of the complete checkpoints that were evaluated, the one with the highest held-out reward; then the later."""
-        rewards = self.held_out_rewards()
-        return max((step for step in self.saved.complete() if step in rewards), key=rewards.__getitem__, default=None)
+        """Of the steps that were saved and evaluated, the latest with the highest held-out reward."""
+        rewards, last = self.held_out_rewards(), self.saved.marked() or self.last_step()
+        saved = [step for step in self.saved.steps() if step <= last and (self.checkpoint(step) / "actor").is_dir()]
+        return max((step for step in saved if step in rewards), key=rewards.__getitem__, default=None)
 
     def held_out_rewards(self) -> dict[int, float]:
         rewards = {row["step"]: row.get("held_out/reward") for row in self.read_metrics()}
