@@ -16,6 +16,7 @@ import psutil
 
 from scirl.errors import ScirlError
 from scirl.files import remove
+from scirl.sandbox.client import TOKEN_VARIABLE
 from scirl.sandbox.server import embedded_server
 from scirl.training.cluster.meeting import Invitation
 from scirl.training.cluster.request import Request
@@ -50,6 +51,8 @@ async def start_ray(
         "object_store_memory": config.ray_kwargs.ray_init.get("object_store_memory"),
     }
     variables = _gloo_interface(address) | inherited_variables()
+    if not request.settings.sandbox.urls:
+        variables[TOKEN_VARIABLE] = invitation.sandbox_token  # the agent loops inherit it from their node
     if not request.gpus:
         variables.pop("CUDA_VISIBLE_DEVICES", None)  # Ray would check its logical GPUs against it
     ready = asyncio.get_running_loop().create_future()
