@@ -398,7 +398,7 @@ async def test_a_trainer_that_hangs_is_failed_with_where_it_was(copy_of_smoke):
 @long
 @pytest.mark.parametrize("lora_rank", [0, 4])
 def test_two_ranks_export_what_verls_own_merger_finds(smoke, tmp_path, lora_rank):
-    from peft import PeftModel
+    from peft import LoraConfig, get_peft_model
 
     run = RunFolder(tmp_path / "run")
     shutil.copytree(smoke[0].warm_model, run.warm_model)
@@ -415,8 +415,12 @@ def test_two_ranks_export_what_verls_own_merger_finds(smoke, tmp_path, lora_rank
         AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
         for folder in (run.warm_model if lora_rank else merged, run.export, run.warm_model)
     )
-    if lora_rank:
-        theirs = PeftModel.from_pretrained(theirs, merged / "lora_adapter").merge_and_unload()
+    if lora_rank:  # peft cannot read the adapter_config.json that verl writes for packed experts
+        theirs = get_peft_model(theirs, LoraConfig(r=lora_rank, lora_alpha=16, target_modules="all-linear"))
+        adapters = load_file(merged / "lora_adapter/adapter_model.safetensors")
+        renamed = {name.replace(".weight", ".default.weight"): tensor for name, tensor in adapters.items()}
+        assert not theirs.load_state_dict(renamed, strict=False).unexpected_keys
+        theirs = theirs.merge_and_unload()
     theirs, ours, start = (torch.cat([p.flatten() for p in model.parameters()]) for model in (theirs, ours, start))
     assert (ours - theirs).norm() < 0.1 * (ours - start).norm()  # verl's merger rounds to bfloat16
 
