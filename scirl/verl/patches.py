@@ -4,6 +4,7 @@ These are overrides, and live with their classes:
 - `sampler.EpisodeSampler._wait_for_next_poll`: verl waits for rollouts with no deadline and offers no hook.
 - `cpu.engine.CpuFSDPEngine._build_fsdp_module`: verl keeps a reference model in pinned memory, which needs a GPU.
 - `sglang_server.Server.launch_server`: applies `decode_routed_experts`.
+- `trainer.Hooks`, which `main_ppo` puts in verl's registry of trainers: verl cannot save and stop on request.
 
 What SGLang itself needs on a CPU is in `cpu.sglang_shims` and `cpu.sglang_engine`.
 """
