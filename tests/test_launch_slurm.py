@@ -1,5 +1,7 @@
 """launch/train_qwen3_30b.sh from submission to export, on a real Slurm of two nodes."""
 
+import asyncio
+import itertools
 import json
 import os
 
@@ -9,7 +11,9 @@ from transformers import AutoModelForCausalLM
 from launch_support import Launch, command_line
 from local_slurm import local_slurm, needs_slurm, wait_for
 from scirl.training.settings import NewModel
+from scirl.training.supervision import TrainerChannel
 from scirl.verl.new_model import build_model
+from support import health
 
 pytestmark = [pytest.mark.slow, needs_slurm]
 
@@ -55,18 +59,24 @@ def test_a_job_trains_on_two_nodes_saves_when_signalled_is_requeued_and_exports(
     folders, invitation = launch.scratch_folders(), run.root / ".launch" / "invitation.json"
     assert [path.stat().st_mode & 0o077 for path in (*folders, invitation)] == [0, 0, 0]
     secrets = [json.loads(invitation.read_text())[name] for name in ("ray_token", "sandbox_token")]
-    launch.until(f"step 1/{STEPS}")
+    raylets = launch.processes("--raylet_socket_name")
+    assert [",CPU,7," in command_line(raylet) for raylet in raylets] == [True, True]  # of a node's 16
+    # A random model calls no tool, so show that its agent loop could have.
+    for raylet, url in itertools.product(raylets, run.read_config().sandbox.urls):
+        server = url.removesuffix("/run_code")
+        assert asyncio.run(health(server, raylet.environ()["SCIRL_SANDBOX_TOKEN"]))["succeeded"] > 0
+        assert "token is required" in asyncio.run(health(server))["detail"]
+    wait_for(lambda: TrainerChannel(run.work).activity().unsaved or slurm.has_ended(job))  # step 1 has begun
     first_start = launch.processes()
+    assert sorted(map(node_of, launch.processes("ray::WorkerDict"))) == ["n1", "n2"]
+    assert not any(secret in command_line(process) for secret in secrets for process in first_start)
+
     slurm("scancel", "--signal=TERM", str(job))  # as pre-emption does: every process of every step
     slurm("scancel", "--signal=USR1", "--batch", str(job))  # as the time limit's warning does
-    assert sorted(map(node_of, launch.processes("ray::WorkerDict"))) == ["n1", "n2"]
-    raylets = [command_line(raylet) for raylet in launch.processes("--raylet_socket_name")]
-    assert [",CPU,7," in line for line in raylets] == [True, True]  # of a node's 16
-    assert not any(secret in command_line(process) for secret in secrets for process in first_start)
 
     launch.until(f"Requeuing job {job}")
     saved = run.last_step()
-    assert 1 < saved < STEPS
+    assert 0 < saved < STEPS
     assert not any(folder.exists() for folder in folders)
     wait_for(lambda: slurm.has_ended(job))
 

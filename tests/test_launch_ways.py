@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 import signal
 import subprocess
 import sys
@@ -99,22 +98,40 @@ def running_ray(tmp_path):
         yield cluster
 
 
-def test_a_model_from_one_machine_trains_on_in_a_running_ray(launch, running_ray, tmp_path):
+@pytest.fixture(scope="module")
+def one_step(tmp_path_factory):
+    """Arguments for a step from a model that calls tools, which a launch on one machine has trained."""
     short = ["smoke", "trainer.total_training_steps=1", "trainer.test_freq=-1", "trainer.val_before_train=false"]
-    assert launch.start(*short).wait(1200) == 0
-    short += [f"actor_rollout_ref.model.path={launch.run.export.rename(tmp_path / 'hf')}", "warm_start.transcripts=0"]
-    shutil.rmtree(launch.run.root)
-    daemons = set(running_ray.processes())
+    launch = Launch(tmp_path_factory.mktemp("one machine"))
+    try:
+        assert launch.start(*short).wait(1200) == 0
+    finally:
+        launch.end()
+    return [*short, f"actor_rollout_ref.model.path={launch.run.export}", "warm_start.transcripts=0"]
 
-    process = launch.start(*short, "trainer.nnodes=4", "cluster.join_minutes=0.02", **running_ray.access)
-    assert process.wait(120) == 1
-    assert "Ray has 2 node(s) with 1 GPU(s), and trainer.nnodes is 4" in process.output()
-    assert launch.start(*short, "trainer.nnodes=2", **running_ray.access).wait(1200) == 0
 
-    episodes = read_episodes(launch.run.episode_file("train", 1))
+def assert_tools_ran(run):
+    episodes = read_episodes(run.episode_file("train", 1))
     assert any(message["content"].startswith("NMSE: ") for episode in episodes for message in episode.messages)
     assert not any(episode.lost for episode in episodes)
-    assert len(launch.run.read_config().sandbox.urls) == 2
+    assert len(run.read_config().sandbox.urls) == 2
+
+
+def test_nodes_that_each_run_the_command_train_with_their_sandboxes(one_step, launch):
+    assert [node.wait(1200) for node in start_nodes(launch, *one_step)] == [0, 0]
+    assert_tools_ran(launch.run)
+    assert not launch.survivors()
+
+
+def test_a_running_ray_trains_with_sandboxes_and_is_left_as_it_was(one_step, launch, running_ray):
+    daemons = set(running_ray.processes())
+    process = launch.start(*one_step, "trainer.nnodes=4", "cluster.join_minutes=0.02", **running_ray.access)
+    assert process.wait(120) == 1
+    assert "Ray has 2 node(s) with 1 GPU(s), and trainer.nnodes is 4" in process.output()
+
+    assert launch.start(*one_step, "trainer.nnodes=2", **running_ray.access).wait(1200) == 0
+
+    assert_tools_ran(launch.run)
     assert not launch.survivors(set(running_ray.processes()) - daemons - set(running_ray.processes("ray::IDLE")))
     assert len(running_ray.processes("--raylet_socket_name")) == 2
 
