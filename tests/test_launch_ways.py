@@ -9,9 +9,10 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
+import psutil
 import pytest
 
-from launch_support import ENDLESS, SCRIPT, Launch
+from launch_support import ENDLESS, SCRIPT, Launch, command_line
 from local_slurm import local_slurm, needs_slurm, wait_for
 from scirl.training.run_folder import read_episodes
 from scirl.training.verl_configs import daemon_variables
@@ -213,3 +214,17 @@ def test_under_srun_each_task_is_a_node_and_a_failure_is_the_steps(slurm, launch
     assert process.wait(300) == 1
     assert re.search(r"All 2 nodes are up.*Error: [^\n]*nowhere", process.output(), re.DOTALL)
     assert not launch.survivors()
+
+
+@needs_slurm
+def test_a_job_of_one_node_uses_the_pipelines_own_sandbox_and_requeues(slurm, launch):
+    job = launch.submit(*ENDLESS, "cluster.submit=true")
+    launch.until(PLAYING)
+    processes = launch.processes()
+
+    slurm("scancel", "--signal=USR1", str(job))  # to every process of the step
+
+    launch.until(f"Requeuing job {job}")
+    assert "Sandbox: " in launch.output()
+    assert "Stopped on request" in launch.output()
+    assert not any(map(command_line, psutil.wait_procs(processes, timeout=10)[1]))
