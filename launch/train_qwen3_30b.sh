@@ -14,7 +14,9 @@ if [[ -z ${SCIRL_VENV:-} ]]; then
         [[ -n $script ]] || script=$SLURM_SUBMIT_DIR/launch/train_qwen3_30b.sh
     fi
     root=$(dirname -- "$script")/..
-    for name in .venv-sglang .venv-vllm .venv; do
+    names=(.venv-sglang .venv-vllm .venv)
+    [[ " $* " != *".rollout.name=vllm "* ]] || names=(.venv-vllm "${names[@]}")
+    for name in "${names[@]}"; do
         if [[ -x $root/$name/bin/python ]]; then SCIRL_VENV=$root/$name; break; fi
     done
 fi

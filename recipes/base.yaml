@@ -41,6 +41,7 @@ sandbox:
   allow_unconfined: false
 cluster:  # read by launch/train_qwen3_30b.sh; docs/cluster.md describes each key
   submit: null  # null submits to Slurm when this machine cannot hold the run
+  prepare: true
   hours: 24
   cpus_per_node: null  # null takes whole nodes
   memory_gb: null
@@ -51,6 +52,7 @@ cluster:  # read by launch/train_qwen3_30b.sh; docs/cluster.md describes each ke
   idle_requeues: 2
   temporary: []  # set by the launcher: the keys whose values held for one launch only
 check_memory: true
+check_disk: true
 stall_minutes: 120  # a run that ends no step for this long is failed; null waits for ever
 
 # verl's keys.

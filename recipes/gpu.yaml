@@ -11,12 +11,13 @@ generated_tasks:
   hold_out_skeletons: true
   rows: 500
   reactions: [2, 16]  # the answer to a larger network does not fit a turn
+cluster:
+  save_minutes: 60  # a step waits for its slowest episode
 
 algorithm:
   # Corrects for the gap between the rollout engine's probabilities and the trainer's. Watch rollout_corr/kl.
   rollout_correction: {rollout_is: token, rollout_is_threshold: 2.0}
 actor_rollout_ref:
-  nccl_timeout: 1800  # ranks wait while the first one loads the model
   actor:
     optim: {lr: 1.0e-6}
     ppo_max_token_len_per_gpu: 12800  # one episode of full length
@@ -24,6 +25,8 @@ actor_rollout_ref:
   rollout:
     name: sglang
     max_model_len: 16384  # or the engine plans for the model's whole context
+    engine_kwargs:
+      sglang: {context_length: "${actor_rollout_ref.rollout.max_model_len}"}
     gpu_memory_utilization: 0.6
     val_kwargs: {do_sample: true, temperature: 0.7}
 trainer:

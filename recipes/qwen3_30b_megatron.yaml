@@ -7,6 +7,7 @@ defaults:
 actor_rollout_ref:
   actor:
     strategy: megatron
+    optim: {use_checkpoint_opt_param_scheduler: true}  # or a resumed run starts its schedule again
     megatron:
       tensor_model_parallel_size: 2
       expert_model_parallel_size: 8

@@ -60,6 +60,7 @@ def test_nothing_of_the_cpu_reaches_a_gpu_run(configured, monkeypatch, engine, r
     remedy = "scirl.verl.replay_plugin" if replay and engine == "sglang" else None
     assert variables.pop("VERL_USE_EXTERNAL_MODULES", None) == remedy
     assert variables.pop("PATH") == f"{sysconfig.get_path('scripts')}:/bin"
+    assert variables.pop("HF_DEACTIVATE_ASYNC_LOAD")
     assert set(variables) == {"HF_HUB_DISABLE_TELEMETRY", "RAY_USAGE_STATS_ENABLED", "VLLM_NO_USAGE_STATS"}
 
 

@@ -303,3 +303,14 @@ def test_an_upload_is_private_unless_asked_and_explains_its_failures(tmp_path, m
         hub.full = True
         with pytest.raises(ScirlError, match=r"storage limit.*hf upload me/new .* --private"):
             Upload("me/new", public=False).send(tmp_path, 3)
+
+
+@pytest.mark.parametrize("scaling", [{"rope_type": "default"}, {"rope_type": "linear", "factor": 2.0}])
+def test_the_config_keeps_the_keys_that_transformers_4_reads(tmp_path, scaling):
+    model = new_model(tmp_path / "base", rope_parameters={"rope_theta": 1e7, **scaling})
+    save_shards(trained(model).state_dict(), tmp_path / "base", tmp_path / "actor")
+    export(tmp_path)
+    config = json.loads((tmp_path / "out" / "config.json").read_text())
+    assert (config["rope_theta"], config["num_experts"]) == (1e7, model.config.num_experts)
+    assert (config["rope_scaling"] or {}).get("factor") == scaling.get("factor")
+    assert_same_logits(model, tmp_path / "out")

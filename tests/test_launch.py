@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 import os
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -17,7 +18,7 @@ from launch_support import Launch
 from scirl.errors import ScirlError
 from scirl.sandbox.client import TOKEN_FILE_VARIABLE
 from scirl.training import verl_configs
-from scirl.training.cluster import meeting, services, submission, ways
+from scirl.training.cluster import allocation, meeting, services, slurm, submission, ways
 from scirl.training.cluster.nodes import _Head
 from scirl.training.cluster.processes import Orders
 from scirl.training.cluster.request import Request
@@ -218,3 +219,28 @@ print(child.communicate(b"alive")[0].decode())
         process.stdout.readline()
         os.killpg(process.pid, signal.SIGTERM)  # before it has a handler, too
         assert process.communicate("\n", timeout=20)[0] == "alive\n"
+
+
+async def test_a_step_that_outlasts_the_warning_is_given_up_and_the_job_requeued(smoke, monkeypatch, capsys):
+    requeued, left = [], iter([1700, 100])
+    deaf = [sys.executable, "-c", "import sys; sys.stdin.read()"]
+    monkeypatch.setattr(allocation, "srun_command", lambda request: deaf)
+    monkeypatch.setattr(slurm, "clock", lambda: (7200, next(left)))
+    monkeypatch.setattr(slurm, "may_requeue", lambda: True)
+    monkeypatch.setattr(slurm, "requeue", lambda: requeued.append(True))
+    assert (await allocation.supervise(smoke), requeued) == (75, [True])
+    assert "Raise cluster.save_minutes" in capsys.readouterr().out
+
+
+def test_vllm_is_run_from_its_own_environment(tmp_path):
+    (tmp_path / "launch").mkdir()
+    script = shutil.copy(Path(__file__).parents[1] / "launch" / "train_qwen3_30b.sh", tmp_path / "launch")
+    for name in ("sglang", "vllm"):
+        python = tmp_path / f".venv-{name}" / "bin" / "python"
+        python.parent.mkdir(parents=True)
+        python.write_text(f"#!/bin/sh\necho {name}")
+        python.chmod(0o755)
+    for arguments, used in [([], "sglang"), (["actor_rollout_ref.rollout.name=vllm"], "vllm")]:
+        assert subprocess.check_output(["bash", script, *arguments], env={"PATH": os.defpath}).split() == [
+            used.encode()
+        ]

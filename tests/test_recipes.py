@@ -102,7 +102,7 @@ def test_a_yaml_recipe_builds_on_a_shipped_one_and_is_checked_too(tmp_path):
         ("algorithm.filter_groups.enable=true", "for ever"),
         ("reward.custom_reward_function.path=mine.py", "the environment gives the reward"),
         ("+limits.turns=9", "Set actor_rollout_ref.rollout.multi_turn.max_assistant_turns"),
-        ("trainer.max_actor_ckpt_to_keep=1", "max_actor_ckpt_to_keep=2"),
+        ("+trainer.remove_previous_ckpt_in_save=true", "Set trainer.max_actor_ckpt_to_keep"),
         ("actor_rollout_ref.actor.checkpoint.async_save=true", "never mark a checkpoint"),
         ("actor_rollout_ref.actor.checkpoint.save_contents=[extra]", "'model', 'optimizer'"),
         ("actor_rollout_ref.rollout.n=1", "2 or more"),

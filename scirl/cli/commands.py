@@ -43,11 +43,15 @@ def train(
     ] = None,
     out: Annotated[Path | None, typer.Option(metavar="RUN", help="The run folder. Default: runs/RECIPE.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the resolved config as YAML and stop.")] = False,
+    prepare: Annotated[
+        bool,
+        typer.Option("--prepare", help="Run the checks, write the tasks, fetch the model, and stop. Needs no GPU."),
+    ] = False,
 ) -> None:
     """Train a model with GRPO. The same command again resumes.
 
-    RECIPE is quickstart (the default), smoke, smollm2 or a YAML file. KEY is any of scirl's or verl's keys.
-    SIGUSR1 makes it save the step under way and exit with status 75.
+    RECIPE is quickstart (the default), smoke, smollm2, qwen3_30b or another in recipes/, or a YAML file.
+    KEY is any of scirl's or verl's keys. SIGUSR1 makes it save the step under way and exit with status 75.
     """
     suspension = Suspension()
     on_stop_request(suspension.ask)
@@ -71,6 +75,10 @@ def train(
     with TerminalProgress() as progress:
         progress.note(f"Run folder: {run.root}")
         advice = "Run the same command to resume."
+        if prepare:
+            run_until_signal(pipeline.prepare(config, run, progress), advice)
+            progress.note("Prepared.")
+            return
         try:
             summary = run_until_signal(pipeline.train(config, run, progress, suspension), advice)
         except Suspended:

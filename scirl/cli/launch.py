@@ -63,6 +63,9 @@ def launch(
     if way is Way.HERE:
         commands.train([request.recipe, *request.overrides], request.run.root)
     elif way is Way.SUBMIT:
+        submission.check_submittable(request, script)
+        if request.cluster.prepare and not slurm.job_id():  # a job that only submits may have little time
+            commands.train([request.recipe, *request.overrides], request.run.root, prepare=True)
         raise typer.Exit(submission.submit(request, script))
     elif way is Way.ALLOCATION:
         raise typer.Exit(asyncio.run(allocation.supervise(request)))

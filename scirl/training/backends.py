@@ -39,9 +39,10 @@ def backend_variables(config: DictConfig) -> dict[str, str]:
         }
     # The engines compile kernels with the virtual environment's ninja, whether or not that is activated.
     scripts, path = sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)
-    if scripts not in path.split(os.pathsep):
-        variables["PATH"] = scripts + os.pathsep + path
-    return variables
+    return variables | {
+        "PATH": path if scripts in path.split(os.pathsep) else scripts + os.pathsep + path,
+        "HF_DEACTIVATE_ASYNC_LOAD": "1",  # or every rank reads the whole model into memory ahead of dropping it
+    }
 
 
 def _plugins(config: DictConfig) -> list[str]:
@@ -81,7 +82,7 @@ def _check_engine(config: DictConfig) -> None:
     if name in _ENGINES and not _installed(name):
         raise ScirlError(
             f"actor_rollout_ref.rollout.name is {name}, which is not installed here. "
-            f"Run `bash launch/setup.sh {name}`, then use .venv-{name}/bin/scirl."
+            f"Run `bash launch/setup.sh {name}`, then use .venv-{name}/bin/scirl or SCIRL_VENV=.venv-{name}."
         )
 
 

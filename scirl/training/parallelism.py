@@ -103,6 +103,8 @@ def check_against_model(config: DictConfig, shape: ModelShape) -> None:
 
 def _check_replay(config: DictConfig, layout: Layout) -> None:
     parts = config.actor_rollout_ref
+    if parts.rollout.enable_rollout_routing_replay and parts.rollout.name == "hf_cpu":
+        raise ScirlError(f"hf_cpu returns no routed experts. Set {_ROLLOUT}.name=sglang, or turn the replay off.")
     replays = layout.megatron and OmegaConf.select(parts.actor, "megatron.router_replay.mode") == "R3"
     if replays and not parts.rollout.enable_rollout_routing_replay:
         raise ScirlError(

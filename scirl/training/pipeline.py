@@ -1,7 +1,7 @@
 """A training run from start to end: tasks, warm start, GRPO, export. A finished stage is not repeated."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,17 +14,19 @@ from scirl.data_prep.transcripts import play_baseline
 from scirl.errors import ScirlError
 from scirl.files import replacing
 from scirl.training import preflight, resources, trainers, verl_configs
-from scirl.training.backends import backend_variables
+from scirl.training.backends import backend_variables, for_this_machine
 from scirl.training.export import export
 from scirl.training.generated import generated_tasks
-from scirl.training.models import CONFIG_ONLY, WHOLE_MODEL, model_folder
+from scirl.training.models import CONFIG_ONLY, WHOLE_MODEL, WITHOUT_WEIGHTS, model_folder
 from scirl.training.progress import Progress
+from scirl.training.readiness import check_machine
 from scirl.training.run_folder import RunFolder, append_episodes
 from scirl.training.sandboxes import open_sandbox
 from scirl.training.settings import Settings
 from scirl.training.stage import run_stage
 from scirl.training.summary import restore_step, summarised_step, write_summary
 from scirl.training.supervision import Suspension
+from scirl.training.tracking import with_tracking
 
 
 def check(config: DictConfig) -> Settings:
@@ -45,13 +47,28 @@ async def train(
     Raises `Suspended` after `suspension.ask()`, once the step under way is saved.
     """
     suspension = suspension or Suspension()
-    settings = check(config)
-    name = config.actor_rollout_ref.model.path
-    pretrained = None if name is None else model_folder(str(name), CONFIG_ONLY)
-    if config.trainer.device == "cpu" and settings.check_memory:
-        resources.check_memory(config, settings, pretrained)
+    fitted, settings = _preflight(config, run, progress, trains_here=True)
     with run.claim(config):
-        return await suspension.watch(_Training(config, settings, run, progress, suspension).complete())
+        fitted = with_tracking(fitted, run.root, progress.note)
+        return await suspension.watch(_Training(fitted, settings, run, progress, suspension).complete())
+
+
+async def prepare(config: DictConfig, run: RunFolder, progress: Progress) -> None:
+    """All that needs no GPU and no sandbox: the checks, the tasks and the model's files."""
+    fitted, settings = _preflight(config, run, progress, trains_here=False)
+    with run.claim(config):
+        await _Training(fitted, settings, run, progress, Suspension()).prepare()
+
+
+def _preflight(
+    config: DictConfig, run: RunFolder, progress: Progress, trains_here: bool
+) -> tuple[DictConfig, Settings]:
+    """Returns the config as this machine can run it. That one is not stored, since the next machine may differ."""
+    settings, name = check(config), config.actor_rollout_ref.model.path
+    fitted = for_this_machine(config, progress.note)
+    pretrained = None if name is None else model_folder(str(name), CONFIG_ONLY)
+    check_machine(fitted, settings, pretrained, run.root, progress.note, trains_here)
+    return fitted, settings
 
 
 class _Training:
@@ -63,6 +80,13 @@ class _Training:
         self.run = run
         self.progress = progress
         self.suspension = suspension
+
+    async def prepare(self) -> None:
+        preflight.planned_steps(self.config, self._write_tasks())
+        if self.config.actor_rollout_ref.model.path is not None and not self.run.warm_model.exists():
+            if not self.run.last_step():
+                await self._check_and_tokenise(self._fetch(WITHOUT_WEIGHTS))
+            self._fetch(WHOLE_MODEL)
 
     async def complete(self) -> dict[str, Any]:
         run = self.run
@@ -123,21 +147,27 @@ class _Training:
     async def _starting_model(self, sandbox: Sandbox) -> Path:
         run, name = self.run, self.config.actor_rollout_ref.model.path
         warm_start_due = self.settings.warm_start.transcripts and not run.warm_model.exists()
-        if run.warm_model.exists():
-            model = run.warm_model
-        elif name is None:
-            model = run.new_model
+        pretrained = name is not None and not run.warm_model.exists()
+        if pretrained:
+            model = self._fetch(WITHOUT_WEIGHTS)
         else:
-            self.progress.begin(f"Fetching {name}")
-            with self.suspension.blocking():
-                model = model_folder(str(name), WHOLE_MODEL)
+            model = run.warm_model if run.warm_model.exists() else run.new_model
         if warm_start_due:
             await self._play_transcripts(sandbox)
         if not run.last_step():
-            await self._prepare(model)
+            await self._check_and_tokenise(model)
+        if pretrained:
+            model = self._fetch(WHOLE_MODEL)
         if warm_start_due:
             await trainers.fine_tune(self.config, self.settings.warm_start, run, model, self.progress)
         return run.warm_model if warm_start_due else model
+
+    def _fetch(self, files: Sequence[str]) -> Path:
+        name = str(self.config.actor_rollout_ref.model.path)
+        if files == WHOLE_MODEL:
+            self.progress.begin(f"Fetching {name}")
+        with self.suspension.blocking():
+            return model_folder(name, files)
 
     async def _play_transcripts(self, sandbox: Sandbox) -> None:
         settings, count = self.settings, self.settings.warm_start.transcripts
@@ -151,7 +181,7 @@ class _Training:
         reward = sum(episode.reward or 0 for episode in episodes) / count
         self.progress.note(f"Baseline: {count} transcripts, mean reward {reward:.3f}.")
 
-    async def _prepare(self, model: Path) -> None:
+    async def _check_and_tokenise(self, model: Path) -> None:
         self.progress.begin("Preparing the model")
         notes = self.run.work / "notes.txt"
         await run_stage(

@@ -119,10 +119,10 @@ def _check_sizes(config: DictConfig, settings: Settings) -> None:
 
 
 def _check_checkpoints(config: DictConfig) -> None:
-    if config.trainer.max_actor_ckpt_to_keep == 1 or config.trainer.get("remove_previous_ckpt_in_save"):
+    if config.trainer.get("remove_previous_ckpt_in_save"):
         raise ScirlError(
-            "verl deletes the only checkpoint before it marks the next as complete. "
-            "Set trainer.max_actor_ckpt_to_keep=2, which needs no more disk at its peak."
+            "verl would delete the only checkpoint before it marks the next as complete. "
+            "Set trainer.max_actor_ckpt_to_keep instead of remove_previous_ckpt_in_save."
         )
     if missing := {"model", "optimizer", "extra"} - set(config.actor_rollout_ref.actor.checkpoint.save_contents):
         raise ScirlError(f"To resume, actor_rollout_ref.actor.checkpoint.save_contents needs {sorted(missing)} too.")

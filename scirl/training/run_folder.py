@@ -22,11 +22,13 @@ FORMAT_VERSION = 1
 
 _HEADER = "# scirl run, format_version: "
 _FREE_TO_CHANGE = re.compile(
-    r"(sandbox|groups|cluster|ray_kwargs|transfer_queue)\..*|check_memory|stall_minutes|limits\.\w+_seconds"
+    r"(sandbox|groups|cluster|ray_kwargs|transfer_queue)\..*|check_(memory|disk)|stall_minutes|limits\.\w+_seconds"
     r"|.*\.(project|experiment)_name"
     r"|trainer\.(total_training_steps|total_epochs|save_freq|test_freq|logger|max_actor_ckpt_to_keep|default_local_dir)"
     r"|.*_(max_token_len|micro_batch_size)_per_gpu"
     r"|.*\.(max_num_seqs|gpu_memory_utilization|num_workers|enable_gradient_checkpointing)"
+    r"|.*\.(use_fused_kernels|(param|optimizer)_offload|entropy_from_logits_with_chunking)"
+    r"|actor_rollout_ref\.rollout\.(tensor_model_parallel_size|max_model_len|engine_kwargs(\..*)?)"
 )
 _SHAPES_THE_WARM_START = re.compile(
     r"seed|protocol|(generated_tasks|new_model|warm_start)\..*|data\.(train_files|val_files|apply_chat_template_kwargs.*)"
@@ -102,8 +104,10 @@ class RunFolder:
             clashes = [key for key in changed if _SHAPES_THE_WARM_START.fullmatch(key)]
         else:
             clashes = []
-            for path in (self.train_tasks.parent, self.transcripts, self.new_model):
-                remove(path)
+            remove(self.transcripts)
+            remove(self.new_model)
+            if not all(map(_FREE_TO_CHANGE.fullmatch, changed)) or _reads_local_tasks(config):
+                remove(self.train_tasks.parent)
         if clashes:
             key = min(clashes, key=len)  # the others often follow from it
             raise ScirlError(
@@ -173,6 +177,13 @@ class RunFolder:
         kept |= {self.episode_file("train", earlier) for earlier in range(1, step + 1)}
         for path in {*self.episodes.glob("train-*.jsonl"), *self.episodes.glob("held_out-*.jsonl")} - kept:
             path.unlink()
+
+
+def _reads_local_tasks(config: DictConfig) -> bool:
+    """Those files may have been mended since they were read."""
+    named = [config.data.train_files, config.data.val_files]
+    sources = [source for files in named for source in ([files] if isinstance(files, str) else files or ())]
+    return any(Path(str(source)).expanduser().exists() for source in sources)
 
 
 def read_episodes(path: Path) -> list[Episode]:

@@ -115,6 +115,7 @@ class SandboxSettings(_Section):
 
 class ClusterSettings(_Section):
     submit: bool | None
+    prepare: bool
     hours: Annotated[float, Field(gt=0, le=24 * 365)] | None
     cpus_per_node: PositiveInt | None
     memory_gb: PositiveInt | None
@@ -143,6 +144,7 @@ class Settings(_Section):
     sandbox: SandboxSettings
     cluster: ClusterSettings
     check_memory: bool
+    check_disk: bool
     stall_minutes: PositiveFloat | None
 
     @classmethod

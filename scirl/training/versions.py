@@ -10,6 +10,7 @@ from scirl.errors import ScirlError
 
 # scirl patches the first two, and SGLang does not import with another release of the third.
 _EXACT = ("verl", "sglang", "kernels")
+_MEGATRON = ("megatron-core", "megatron-bridge", "transformer-engine", "flash-attn")
 
 
 def version_warnings(config: DictConfig) -> Iterator[str]:
@@ -25,6 +26,12 @@ def version_warnings(config: DictConfig) -> Iterator[str]:
             if wanted.name in _EXACT:
                 raise ScirlError(problem)
             yield f"Warning: {problem}"
+
+
+def check_megatron(config: DictConfig) -> None:
+    missing = [name for name in _MEGATRON if not _version(name)]
+    if missing and config.actor_rollout_ref.actor.strategy == "megatron":
+        raise ScirlError(f"Training with Megatron needs {', '.join(missing)}. Install them as docs/install.md says.")
 
 
 def _requirements(extras: list[str]) -> list[Requirement]:

@@ -17,6 +17,7 @@ from scirl.training.export_job import ExportJob, ExportReport, WeightChange
 from scirl.verl.weights.architecture import PLAIN_KERNELS, Architecture, Weights
 from scirl.verl.weights.change import Change
 from scirl.verl.weights.folders import StoredTensors, write_tensors
+from scirl.verl.weights.older_names import with_older_names
 from scirl.verl.weights.shards import ShardedWeights
 
 WHOLE_RELOAD_PARAMETERS = 2**30  # a larger model is reloaded a layer at a time
@@ -103,6 +104,7 @@ class _Export:
         for section in (config, *(value for value in config.values() if isinstance(value, dict) and "dtype" in value)):
             section.pop("torch_dtype", None)
             section["dtype"] = self.job.dtype
+        config = with_older_names(config, self.job.base)
         (target / "config.json").write_text(json.dumps(config, indent=2) + "\n")
         generation = target / "generation_config.json"
         if not generation.exists() and self.job.base and (self.job.base / generation.name).exists():

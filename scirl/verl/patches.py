@@ -5,8 +5,11 @@ These are overrides, and live with their classes:
 - `cpu.engine.CpuFSDPEngine._build_fsdp_module`: verl keeps a reference model in pinned memory, which needs a GPU.
 - `sglang_server.Server.launch_server`: applies `decode_routed_experts`.
 - `trainer.Hooks`, which `main_ppo` puts in verl's registry of trainers: verl cannot save and stop on request.
+- `main_ppo.TaskRunner`, which replaces `TaskRunnerV1` to do so in the task runner's process.
 
-What SGLang itself needs on a CPU is in `cpu.sglang_shims` and `cpu.sglang_engine`.
+What SGLang itself needs on a CPU is in `cpu.sglang_shims` and `cpu.sglang_engine`. `ray_node` uses Ray's private
+`Node`, because `ray start` has fixed ports and looks up the route to a public address. `weights.architecture` reads
+transformers' own rules for renaming tensors. tests/test_supervision.py and test_export.py cover the trainer and those.
 """
 
 import base64

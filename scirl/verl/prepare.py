@@ -32,7 +32,7 @@ def prepare(run: RunFolder, model: Path) -> list[str]:
     """Returns what the user should be told."""
     config = run.read_config()
     settings = Settings.of(config)
-    warm_start_due = settings.warm_start.transcripts and not run.warm_model.exists()
+    warm_start_due = settings.warm_start.transcripts and run.transcripts.exists() and not run.warm_model.exists()
     transcripts = _read_transcripts(run, settings) if warm_start_due else []
     if model == run.new_model:
         blank = chat_template(config, train_tokenizer([], settings.new_model.vocab_size))

@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import signal
+from collections.abc import Callable
 
 from scirl.errors import ScirlError
 from scirl.files import write_text
@@ -14,8 +15,13 @@ from scirl.training.cluster.submission import save_seconds
 from scirl.training.cluster.watch import Watch
 
 _CLOCK_SECONDS = 300
+_LAST_CALL_SECONDS = 180
 # srun would read these as the share of one task, and ours needs all that the job has on its node.
 _SHARES = ("SLURM_CPUS_PER_TASK", "SRUN_CPUS_PER_TASK", "SLURM_TRES_PER_TASK", "SLURM_GPUS_PER_TASK")
+
+
+class _OutOfTimeError(Exception):
+    pass
 
 
 def srun_command(request: Request) -> list[str]:
@@ -34,7 +40,11 @@ async def supervise(request: Request) -> int:
     async with Watch() as watch:
         watch.add(orders.until_stopped())
         watch.add(_save_in_time(request, orders.save))
-        status = await watch.during(run_child(srun_command(request), variables, orders.save))
+        try:
+            status = await watch.during(run_child(srun_command(request), variables, orders.save))
+        except _OutOfTimeError:
+            print("The step under way was not saved before the time limit. Raise cluster.save_minutes.", flush=True)
+            status = SAVED
         # A pre-emption in the first seconds kills nodes that are not yet listening.
         if (status == SAVED or (status and slurm.is_preempted())) and slurm.may_requeue():
             _requeue(request, first_step)
@@ -43,12 +53,19 @@ async def supervise(request: Request) -> int:
 
 
 async def _save_in_time(request: Request, save: asyncio.Event) -> None:
-    """Slurm warns only a batch script that asked it to. The limit may change, so this keeps looking."""
+    """Slurm warns only a batch script that asked it to. A job that reaches its limit can no longer requeue itself."""
+    await _until_left(lambda limit: save_seconds(request, limit))
+    save.set()
+    await _until_left(lambda limit: min(_LAST_CALL_SECONDS, save_seconds(request, limit) / 4))
+    raise _OutOfTimeError
+
+
+async def _until_left(seconds: Callable[[int], float]) -> None:
+    """`seconds` takes the time limit. That may change, so this keeps looking."""
     while True:
         clock = await asyncio.to_thread(slurm.clock)
-        spare = clock[1] - save_seconds(request, clock[0]) if clock else _CLOCK_SECONDS
+        spare = clock[1] - seconds(clock[0]) if clock else _CLOCK_SECONDS
         if spare <= 0:
-            save.set()
             return
         await asyncio.sleep(min(spare, _CLOCK_SECONDS))
 

@@ -50,7 +50,8 @@ async def start_ray(
         "real_gpus": bool(request.gpus),
         "object_store_memory": config.ray_kwargs.ray_init.get("object_store_memory"),
     }
-    variables = _gloo_interface(address) | inherited_variables()
+    # Without these the engines look up the route to a public address.
+    variables = {"SGLANG_HOST_IP": address, "VLLM_HOST_IP": address} | _gloo_interface(address) | inherited_variables()
     if not request.settings.sandbox.urls:
         variables[TOKEN_VARIABLE] = invitation.sandbox_token  # the agent loops inherit it from their node
     if not request.gpus:

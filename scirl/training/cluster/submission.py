@@ -58,13 +58,17 @@ def save_seconds(request: Request, limit: int) -> int:
     return round(min(60 * request.cluster.save_minutes, limit / 2))
 
 
-def submit(request: Request, script: Path | None) -> int:
-    command = sbatch_command(request, script)
+def check_submittable(request: Request, script: Path | None) -> None:
+    sbatch_command(request, script)
     if not shutil.which("sbatch"):
         raise ScirlError(
             f"This run is for {request.nodes} node(s) of a cluster, and there is no sbatch here. To train on this "
             "machine pass trainer.nnodes=1 cluster.submit=false; docs/cluster.md has the other ways."
         )
+
+
+def submit(request: Request, script: Path | None) -> int:
+    check_submittable(request, script)
     request.open_folder()
     # What this job was given would pass for the sizes of the next.
     variables = {
@@ -73,4 +77,4 @@ def submit(request: Request, script: Path | None) -> int:
         if not (slurm.job_id() and name.startswith(("SLURM_", "SLURMD_")) and not name.startswith("SLURM_CONF"))
     }
     print(f"The job's output goes to {request.run.logs}/slurm-JOB.log.", flush=True)
-    return subprocess.run(command, env=variables | {"SCIRL_VENV": sys.prefix}).returncode
+    return subprocess.run(sbatch_command(request, script), env=variables | {"SCIRL_VENV": sys.prefix}).returncode

@@ -1,0 +1,66 @@
+"""The preflight checks that need this machine, or the model's config. None loads weights."""
+
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from omegaconf import DictConfig
+
+from scirl.errors import ScirlError
+from scirl.training import gpu_memory, resources
+from scirl.training.model_shape import ModelShape
+from scirl.training.parallelism import check_against_model
+from scirl.training.preflight import is_local
+from scirl.training.settings import Settings
+from scirl.training.versions import check_megatron, version_warnings
+
+
+def check_machine(
+    config: DictConfig,
+    settings: Settings,
+    model_folder: Path | None,
+    run_root: Path,
+    note: Callable[[str], None],
+    trains_here: bool = True,
+) -> None:
+    """`model_folder` is None for a new model. Unless it `trains_here`, this may be a login node with no GPU."""
+    for warning in version_warnings(config):
+        note(warning)
+    check_megatron(config)
+    shape = ModelShape.of_run(settings, model_folder)
+    check_against_model(config, shape)
+    if trains_here and not settings.sandbox.urls and not is_local(config):
+        raise ScirlError(
+            "The embedded sandbox serves this machine only. For several nodes, start the run with "
+            "launch/train_qwen3_30b.sh, or set sandbox.urls."
+        )
+    if config.trainer.device != "cpu":
+        _check_gpus(config, settings, shape, note, trains_here)
+    elif settings.check_memory and trains_here:
+        resources.check_memory(config, settings, model_folder)
+    if settings.check_disk:
+        resources.check_disk(resources.estimate_disk(config, shape), run_root)
+
+
+def _check_gpus(
+    config: DictConfig, settings: Settings, shape: ModelShape, note: Callable[[str], None], trains_here: bool
+) -> None:
+    needed = gpu_memory.estimate_gpu_memory(config, shape)
+    note(f"Each GPU needs {needed}.")
+    if not trains_here or config.trainer.device != "cuda":
+        return
+    for name in ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"):
+        if "expandable_segments:True" in os.environ.get(name, ""):
+            raise ScirlError(f"The rollout engine cannot give memory back with expandable segments. Unset {name}.")
+    gpus, wanted = gpu_memory.local_gpus(), config.trainer.n_gpus_per_node
+    if is_local(config) and gpus is not None and len(gpus) < wanted:
+        raise ScirlError(
+            f"The run needs {wanted} GPUs, and this machine offers {len(gpus)}. "
+            "Lower trainer.n_gpus_per_node, or try the quickstart recipe, which needs none."
+        )
+    toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
+    if gpus and not (shutil.which("nvcc") or (toolkit / "bin" / "nvcc").exists()):
+        note("Warning: there is no nvcc here, and the rollout engines compile kernels. Load CUDA, or set CUDA_HOME.")
+    if gpus and settings.check_memory:
+        gpu_memory.check_gpu_memory(needed, max(gpus))
