@@ -132,7 +132,7 @@ def test_only_a_bare_sbatch_is_submitted_again(smoke, monkeypatch, variables, sc
         ("MASTER_ADDR=head RANK=3 WORLD_SIZE=4", Seat(3, 4, "head")),
         ("SLURM_STEP_NUM_TASKS=2 SLURM_STEP_NUM_NODES=2 SLURM_PROCID=1", Seat(1, 2, None)),
         ("MASTER_ADDR=head NODE_RANK=2 NNODES=2", "Count nodes from 0"),
-        ("MASTER_ADDR=head NODE_RANK=0", "not the number of nodes"),
+        ("MASTER_ADDR=head NODE_RANK=0", "and the number of nodes"),
         ("MASTER_ADDR=head RANK=0 WORLD_SIZE=8 LOCAL_WORLD_SIZE=8", "once on each node"),
         ("SLURM_STEP_NUM_TASKS=16 SLURM_STEP_NUM_NODES=2", "once on each node"),
     ],
@@ -244,3 +244,20 @@ def test_vllm_is_run_from_its_own_environment(tmp_path):
         assert subprocess.check_output(["bash", script, *arguments], env={"PATH": os.defpath}).split() == [
             used.encode()
         ]
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [("--gres=gpu:h100:4", "asks for 4"), ("--gpus-per-node=2", "asks for 2"), ("partition=gpu", "for a script")],
+)
+def test_sbatch_options_that_would_waste_the_wait_are_refused(smoke, options, reason):
+    eight = ("trainer.device=cuda", "trainer.n_gpus_per_node=8")
+    assert submission.sbatch_command(varied(smoke, *eight, "cluster.sbatch_options=--gres=gpu:h100:8"), None)
+    with pytest.raises(ScirlError, match=reason):
+        submission.sbatch_command(varied(smoke, *eight, f"cluster.sbatch_options={options}"), None)
+
+
+def test_a_number_of_nodes_without_a_rank_is_refused(monkeypatch):
+    set_variables(monkeypatch, "MASTER_ADDR=first NNODES=4")
+    with pytest.raises(ScirlError, match="Set NODE_RANK"):
+        ways.seat()

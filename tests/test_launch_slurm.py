@@ -90,3 +90,10 @@ def test_a_job_trains_on_two_nodes_saves_when_signalled_is_requeued_and_exports(
     assert not launch.survivors(first_start)
     kept = [path.read_bytes() for path in run.root.rglob("*") if path.is_file()]
     assert not any(os.fsencode(secret) in content for secret in secrets for content in kept)
+
+
+def test_a_run_is_not_queued_twice(launch):
+    held = [*TINY, "actor_rollout_ref.model.path=a/b", "cluster.prepare=false", "cluster.sbatch_options=--hold"]
+    job, again = launch.submit(*held), launch.start(*held)
+    assert again.wait(120) == 1
+    assert f"Job {job} is already queued" in again.output()

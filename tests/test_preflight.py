@@ -114,7 +114,10 @@ def test_the_megatron_recipe_replays_the_rollouts_experts():
 @pytest.mark.parametrize(
     ("name", "overrides", "reason"),
     [
-        ("qwen3_30b", "trainer.nnodes=3", r"256 \(.*ppo_mini_batch_size.*not a multiple of 24"),
+        ("qwen3_30b", "trainer.nnodes=3", "256 episodes do not divide among 24 .* a multiple of 3;"),
+        ("qwen3_30b", f"{ROLLOUT}.name=vlm", "Did you mean vllm"),
+        ("qwen3_30b", f"{ACTOR}.strategy=fsdp3", "Did you mean fsdp"),
+        ("qwen3_30b", "trainer.logger=[console,wanb]", "Did you mean wandb"),
         ("qwen3_30b", f"{ROLLOUT}.tensor_model_parallel_size=3", "32 .* not a multiple of 3"),
         ("qwen3_30b", f"{ROLLOUT}.tensor_model_parallel_size=0", "at least 1"),
         ("qwen3_30b", "trainer.nnodes=16 trainer.n_gpus_per_node=6", r"6 \(trainer.n_gpus_per_node\) is not"),
@@ -128,7 +131,7 @@ def test_the_megatron_recipe_replays_the_rollouts_experts():
         ("qwen3_30b_megatron", "warm_start.transcripts=64", "needs FSDP"),
     ],
 )
-def test_sizes_that_do_not_divide_are_refused(name, overrides, reason):
+def test_misspelt_names_and_sizes_that_do_not_divide_are_refused(name, overrides, reason):
     with pytest.raises(ScirlError, match=reason):
         pipeline.check(recipe(name, overrides))
 
@@ -155,7 +158,7 @@ def test_row_11_a_run_too_large_for_its_gpus_is_refused(machine, shape):
         machine(one_node, [H100] * 8)
     with pytest.raises(ScirlError, match=r"Raise .*rollout\.tensor_model_parallel_size"):
         machine(recipe("qwen3_30b", f"{ROLLOUT}.tensor_model_parallel_size=1"), [H100] * 8)
-    with pytest.raises(ScirlError, match="needs 8 GPUs, and this machine offers 2"):
+    with pytest.raises(ScirlError, match=r"needs 8 GPU\(s\), and this machine offers 2"):
         machine(one_node, [H200] * 2)
     assert machine(one_node, [], trains_here=False)
     assert machine(recipe("qwen3_30b", "trainer.nnodes=1 check_memory=false"), [H100] * 8)

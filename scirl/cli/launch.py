@@ -36,6 +36,9 @@ def launch(
     ] = None,
     out: Annotated[Path | None, typer.Option(metavar="RUN", help="The run folder. Default: runs/RECIPE.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the job and the config, and stop.")] = False,
+    prepare: Annotated[
+        bool, typer.Option("--prepare", help="Check, write the tasks, fetch the model, and stop.")
+    ] = False,
     script: Annotated[Path | None, typer.Option(hidden=True)] = None,
     submitted: Annotated[bool, typer.Option("--submitted", hidden=True)] = False,
     role: Annotated[Role | None, typer.Option(hidden=True)] = None,
@@ -58,6 +61,9 @@ def launch(
     request.check()
     if dry_run:
         _describe(way, request, script)
+        return
+    if prepare:
+        commands.train([request.recipe, *request.overrides], request.run.root, prepare=True)
         return
     print(_headline(way, request), flush=True)
     if way is Way.HERE:

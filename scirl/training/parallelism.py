@@ -1,5 +1,6 @@
 """How a run is split over its GPUs, and whether the sizes divide. verl finds out only after the weights have loaded."""
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -76,9 +77,13 @@ def check_layout(config: DictConfig) -> None:
         else:
             _require_multiple(per_node, "trainer.n_gpus_per_node", layout.engine, engine)
     episodes = parts.actor.ppo_mini_batch_size * parts.rollout.n
-    _require_multiple(
-        episodes, f"{_ACTOR}.ppo_mini_batch_size times rollout.n", layout.replicas, "the training replicas"
-    )
+    if episodes % layout.replicas:
+        unit = layout.replicas // math.gcd(layout.replicas, parts.rollout.n)
+        raise ScirlError(
+            f"An update's {episodes} episodes do not divide among {layout.replicas} data-parallel ranks. "
+            f"Make data.train_batch_size, and {_ACTOR}.ppo_mini_batch_size if you set it, a multiple of {unit}; "
+            "or change trainer.nnodes."
+        )
     _check_replay(config, layout)
 
 
@@ -98,7 +103,10 @@ def check_against_model(config: DictConfig, shape: ModelShape) -> None:
     if rollout.enable_rollout_routing_replay and not shape.experts:
         raise ScirlError(f"The model has no experts to replay. Set {_ROLLOUT}.enable_rollout_routing_replay=false.")
     if rollout.name != "hf_cpu" and 0 < shape.positions < (rollout.max_model_len or 0):
-        raise ScirlError(f"The model has {shape.positions} positions. Lower {_ROLLOUT}.max_model_len to that.")
+        raise ScirlError(
+            f"The model has {shape.positions} positions. Lower {_ROLLOUT}.max_model_len to that, "
+            "and keep data.max_prompt_length plus data.max_response_length below it."
+        )
 
 
 def _check_replay(config: DictConfig, layout: Layout) -> None:

@@ -1,5 +1,8 @@
 """What can be refused before anything starts."""
 
+import difflib
+import os
+
 from omegaconf import DictConfig, OmegaConf
 
 from scirl.envs import environment_options
@@ -21,6 +24,11 @@ _COUNTS = (
     "trainer.n_gpus_per_node",
     "trainer.nnodes",
 )
+_NAMES = {
+    "actor_rollout_ref.rollout.name": "sglang vllm trtllm hf_cpu",
+    "actor_rollout_ref.actor.strategy": "fsdp fsdp2 fsdp_turbo megatron veomni torchtitan automodel",
+    "trainer.logger": "console file wandb tensorboard mlflow swanlab clearml trackio vemlp_wandb rl_insight",
+}
 _ENDLESS_REFILL = "verl would draw new groups for ever while the sandbox is down"
 _OWN_REWARD = "the environment gives the reward; name your own function in environments.NAME.reward.function"
 _FIXED = {
@@ -49,6 +57,7 @@ def check_config(config: DictConfig, settings: Settings) -> None:
     for name in settings.environments:
         environment_options(name, settings.options_for(name))
     _check_model(config, settings)
+    _check_names(config)
     _check_sizes(config, settings)
     _check_checkpoints(config)
     check_layout(config)
@@ -90,6 +99,17 @@ def _check_model(config: DictConfig, settings: Settings) -> None:
             )
 
 
+def _check_names(config: DictConfig) -> None:
+    """Only near misses, since a plugin may register any name."""
+    if os.environ.get("VERL_USE_EXTERNAL_MODULES"):
+        return
+    for key, known in _NAMES.items():
+        value = OmegaConf.select(config, key)
+        for name in map(str, value if OmegaConf.is_list(value) else [value]):
+            if name not in known.split() and (near := difflib.get_close_matches(name.lower(), known.split(), 1, 0.75)):
+                raise ScirlError(f"{key} has no value {name}. Did you mean {near[0]}?")
+
+
 def _check_sizes(config: DictConfig, settings: Settings) -> None:
     actor, rollout, warm_start = config.actor_rollout_ref.actor, config.actor_rollout_ref.rollout, settings.warm_start
     if warm_start.transcripts and not warm_start.steps:
@@ -105,7 +125,7 @@ def _check_sizes(config: DictConfig, settings: Settings) -> None:
     if rollout.max_model_len and rollout.max_model_len <= longest:
         raise ScirlError(
             f"An episode may have {longest} tokens, which the rollout engine would cut. "
-            f"Raise actor_rollout_ref.rollout.max_model_len to {longest + 1}."
+            f"Raise actor_rollout_ref.rollout.max_model_len to {longest + 1}, or lower data.max_response_length."
         )
     if not 0 < rollout.gpu_memory_utilization < 1 and config.trainer.device != "cpu":
         raise ScirlError("actor_rollout_ref.rollout.gpu_memory_utilization must lie between 0 and 1.")

@@ -56,8 +56,9 @@ def _check_gpus(
     gpus, wanted = gpu_memory.local_gpus(), config.trainer.n_gpus_per_node
     if is_local(config) and gpus is not None and len(gpus) < wanted:
         raise ScirlError(
-            f"The run needs {wanted} GPUs, and this machine offers {len(gpus)}. "
-            "Lower trainer.n_gpus_per_node, or try the quickstart recipe, which needs none."
+            f"The run needs {wanted} GPU(s), and this machine offers {len(gpus)}. "
+            + ("Lower trainer.n_gpus_per_node, or submit" if gpus else "The quickstart recipe needs none. Or submit")
+            + " the run to a cluster with launch/train_qwen3_30b.sh."
         )
     toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
     if gpus and not (shutil.which("nvcc") or (toolkit / "bin" / "nvcc").exists()):

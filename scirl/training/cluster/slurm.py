@@ -46,6 +46,14 @@ def clock() -> tuple[int, int] | None:
     return (seconds[0], seconds[1]) if len(seconds) == 2 else None
 
 
+def pending_job_writing_to(folder: Path) -> str | None:
+    for line in _ask("squeue", "--me", "-h", "-t", "PENDING", "-O", "JobID:32,StdOut:4096").splitlines():
+        job, _, output = line.strip().partition(" ")
+        if Path(output.strip().replace("%%", "%")).parent == folder:
+            return job
+    return None
+
+
 def node_name() -> str:
     return os.environ.get("SLURMD_NODENAME") or socket.gethostname()
 

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -19,6 +20,7 @@ _SET_BY_KEYS = {
     ("--cpus-per-task", "-c"): "cluster.cpus_per_node",
     ("--mem",): "cluster.memory_gb",
 }
+_GPUS_PER_NODE = re.compile(r"--(?:gres[= ]gpu:|gpus-per-node[= ])(?:[\w.-]+:)?(\d+)(?= |$)")
 _INHERITED = {
     "--partition": "Partition",
     "--account": "Account",
@@ -35,6 +37,14 @@ def sbatch_command(request: Request, script: Path | None) -> list[str]:
     for flags, key in _SET_BY_KEYS.items():
         if named & set(flags):
             raise ScirlError(f"Leave {flags[0]} out of cluster.sbatch_options, and set {key}.")
+    if extra and not extra[0].startswith("-"):
+        raise ScirlError(f"sbatch would take {extra[0]} for a script. Start each of cluster.sbatch_options with --.")
+    for count in _GPUS_PER_NODE.findall(" ".join(extra)):
+        if int(count) < request.gpus:
+            raise ScirlError(
+                f"cluster.sbatch_options asks for {count} GPU(s) on a node, and the run needs {request.gpus}. "
+                "Raise it, or lower trainer.n_gpus_per_node."
+            )
     logs = str(request.run.logs).replace("%", "%%")
     options = [f"--job-name={request.run.root.name}", f"--nodes={request.nodes}", "--ntasks-per-node=1"]
     if request.gpus and not named & {"--gres", "--gpus", "-G"}:
@@ -65,6 +75,8 @@ def check_submittable(request: Request, script: Path | None) -> None:
             f"This run is for {request.nodes} node(s) of a cluster, and there is no sbatch here. To train on this "
             "machine pass trainer.nnodes=1 cluster.submit=false; docs/cluster.md has the other ways."
         )
+    if job := slurm.pending_job_writing_to(request.run.logs):
+        raise ScirlError(f"Job {job} is already queued for {request.run.root}. Wait for it, or run `scancel {job}`.")
 
 
 def submit(request: Request, script: Path | None) -> int:

@@ -68,8 +68,8 @@ def seat() -> Seat | None:
             return _checked_seat(rank, size, head)
     if os.environ.get("SLURM_STEP_NUM_TASKS", "1") != "1":
         return step_seat()
-    if head and not slurm.job_id() and any(rank in os.environ for rank, _ in _RANK_AND_SIZE):
-        raise ScirlError("MASTER_ADDR and a rank are set, but not the number of nodes. Set NODE_RANK and NNODES.")
+    if head and not slurm.job_id() and any(name in os.environ for pair in _RANK_AND_SIZE for name in pair):
+        raise ScirlError("MASTER_ADDR is set, but not both a rank and the number of nodes. Set NODE_RANK and NNODES.")
     return None
 
 
