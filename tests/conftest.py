@@ -5,6 +5,8 @@ from contextlib import AsyncExitStack
 import pytest
 from hypothesis import settings
 
+from launch_support import Launch
+from local_slurm import local_slurm
 from scirl.sandbox.client import HttpSandbox
 from scirl.sandbox.server import embedded_server
 
@@ -26,3 +28,17 @@ def server():
 async def sandbox(server):
     async with HttpSandbox([server.url], token=server.token) as client:
         yield client
+
+
+@pytest.fixture
+def slurm():
+    with local_slurm() as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def launch(tmp_path, request):
+    uses_slurm = "slurm" in request.fixturenames
+    launch = Launch(tmp_path, request.getfixturevalue("slurm").variables if uses_slurm else None)
+    yield launch
+    launch.end()

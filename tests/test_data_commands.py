@@ -1,16 +1,13 @@
 import dataclasses
-import hashlib
 import json
 import os
 import subprocess
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pytest
-from huggingface_hub import constants
 from typer.testing import CliRunner
 
+from dataset_hub import serving_datasets, use_hub
 from published_files import benchmark_record, training_record, write_llm_srbench, write_records
 from scirl.agent import Task
 from scirl.cli.data import app
@@ -19,8 +16,6 @@ from scirl.data_prep.task_files import TaskFile, write_tasks
 from scirl.envs.equations import EquationProblem, Variable
 from scirl.errors import ScirlError
 from support import SCIRL, SHARED, equation_task, needs_shared
-
-COMMIT = "a" * 40
 
 
 def data(*arguments):
@@ -37,7 +32,6 @@ def folder(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="module")
 def hub_server(tmp_path_factory):
-    """The two routes of the hub that a download uses."""
     root = tmp_path_factory.mktemp("hub")
     write_llm_srbench(root / "nnheui/llm-srbench", {"a": 2}, {"a": 2})
     for name in ("GAIR/SR-Scientist", "lab/gated"):
@@ -45,56 +39,14 @@ def hub_server(tmp_path_factory):
         write_records(root / name / "train.parquet", training_record(2))
     write_records(root / "GAIR/SR-Scientist/test.parquet", benchmark_record(2, "s", "b"))
 
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            server.requests.append(self.path)
-            name, _, file = self.path.partition("/datasets/")[2].partition("?")[0].partition(f"/resolve/{COMMIT}/")
-            status, body, headers = 200, b"", {"X-Repo-Commit": COMMIT}
-            if name == "lab/down":
-                self.close_connection = True
-                return
-            if not name or not (root / name).is_dir():
-                status, headers = 404, {"X-Error-Code": "RepoNotFound"}
-            elif not file:
-                files = [{"rfilename": str(path.relative_to(root / name))} for path in (root / name).rglob("*.*")]
-                body = json.dumps({"id": name, "sha": COMMIT, "siblings": files}).encode()
-            elif name == "lab/gated":
-                status, headers = 403, {"X-Error-Code": "GatedRepo"}
-            else:
-                body = (root / name / file).read_bytes()
-            self.send_response(status)
-            for key, value in (headers | {"Content-Length": len(body), "ETag": hashlib.sha1(body).hexdigest()}).items():
-                self.send_header(key, str(value))
-            self.end_headers()
-            self.wfile.write(body if self.command == "GET" else b"")
-
-        do_HEAD = do_GET
-
-        def log_message(self, *arguments):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.url = f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+    with serving_datasets(root) as server:
         yield server
-        server.shutdown()
 
 
 @pytest.fixture(autouse=True)
 def hub(hub_server, folder, monkeypatch):
-    """In every test, so that none can reach the real one. The library reads HF_ENDPOINT only as it is imported."""
-    for name, value in {
-        "ENDPOINT": hub_server.url,
-        "HUGGINGFACE_CO_URL_TEMPLATE": hub_server.url + "/{repo_id}/resolve/{revision}/{filename}",
-        "HF_HUB_CACHE": str(folder / "cache"),
-        "HF_HUB_OFFLINE": False,
-        "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
-        "HF_HUB_DISABLE_TELEMETRY": False,
-    }.items():
-        monkeypatch.setattr(constants, name, value)
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    hub_server.requests = []
-    return hub_server
+    """In every test, so that none can reach the real one."""
+    return use_hub(hub_server, folder, monkeypatch)
 
 
 def test_importing_a_table(folder):

@@ -8,8 +8,8 @@ import os
 import pytest
 from transformers import AutoModelForCausalLM
 
-from launch_support import Launch, command_line
-from local_slurm import local_slurm, needs_slurm, wait_for
+from launch_support import command_line
+from local_slurm import needs_slurm, wait_for
 from scirl.training.settings import NewModel
 from scirl.training.supervision import TrainerChannel
 from scirl.verl.new_model import build_model
@@ -27,19 +27,6 @@ actor_rollout_ref.actor.ppo_max_token_len_per_gpu=2048 actor_rollout_ref.actor.u
 actor_rollout_ref.actor.entropy_coeff=1 actor_rollout_ref.actor.optim.lr=0.01
 trainer.total_training_steps={STEPS} trainer.save_freq=100 trainer.test_freq=-1 trainer.val_before_train=false
 """.split()  # a random model earns nothing, so the entropy term is what changes its weights
-
-
-@pytest.fixture
-def slurm():
-    with local_slurm() as cluster:
-        yield cluster
-
-
-@pytest.fixture
-def launch(slurm, tmp_path):
-    launch = Launch(tmp_path, slurm.variables)
-    yield launch
-    launch.end()
 
 
 def node_of(process):
@@ -92,7 +79,7 @@ def test_a_job_trains_on_two_nodes_saves_when_signalled_is_requeued_and_exports(
     assert not any(os.fsencode(secret) in content for secret in secrets for content in kept)
 
 
-def test_a_run_is_not_queued_twice(launch):
+def test_a_run_is_not_queued_twice(slurm, launch):
     held = [*TINY, "actor_rollout_ref.model.path=a/b", "cluster.prepare=false", "cluster.sbatch_options=--hold"]
     job, again = launch.submit(*held), launch.start(*held)
     assert again.wait(120) == 1

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from launch_support import ENDLESS, SCRIPT, Launch, command_line
-from local_slurm import local_slurm, needs_slurm, wait_for
+from local_slurm import needs_slurm, wait_for
 from scirl.training.run_folder import read_episodes
 from scirl.training.verl_configs import daemon_variables
 from support import long_test
@@ -22,20 +22,6 @@ pytestmark = [pytest.mark.slow, long_test]
 
 PLAYING = "Playing the baseline"
 TWO_NODES = [*ENDLESS, "trainer.nnodes=2"]
-
-
-@pytest.fixture
-def slurm():
-    with local_slurm() as cluster:
-        yield cluster
-
-
-@pytest.fixture
-def launch(tmp_path, request):
-    uses_slurm = "slurm" in request.fixturenames
-    launch = Launch(tmp_path, request.getfixturevalue("slurm").variables if uses_slurm else None)
-    yield launch
-    launch.end()
 
 
 def start_nodes(launch, *arguments):

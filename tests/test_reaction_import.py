@@ -1,11 +1,8 @@
 import contextlib
-import hashlib
 import io
 import json
 import re
-import threading
 import zipfile
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import antimony
@@ -15,11 +12,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import roadrunner
-from huggingface_hub import constants
 from hypothesis import given
 from hypothesis import strategies as st
 from typer.testing import CliRunner
 
+from dataset_hub import serving_datasets, use_hub
 from scirl.agent import Task
 from scirl.cli.data import app
 from scirl.data_prep.reaction_folders import read_reaction_folder
@@ -41,7 +38,6 @@ from scirl.sbml.sedml import TimeCourse, read_time_course
 from scirl.sbml.simulator import Simulator
 from support import SHARED, needs_shared
 
-COMMIT = "b" * 40
 DECAY = "glucose = 2; lactate = 0; glycolysis: glucose -> lactate; speed * glucose; speed = 0.5"
 RICH = """
 function saturate(glucose, half) glucose / (half + glucose) end
@@ -484,48 +480,17 @@ def hub_server(tmp_path_factory, published):
     root = tmp_path_factory.mktemp("hub")
     files = {f"data/{split}-00000-of-00001.parquet": row for split, row in published.items()}
     for name, row in files.items():
-        write_rows(root / name, row)
+        write_rows(root / "h4duan/scigym-sbml" / name, row)
+    (root / "h4duan/scigym-sbml/README.md").touch()
 
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            server.requests.append(self.path)
-            listing = {"id": "x", "sha": COMMIT, "siblings": [{"rfilename": name} for name in ("README.md", *files)]}
-            file = self.path.partition(f"/resolve/{COMMIT}/")[2]
-            body = (root / file).read_bytes() if file else json.dumps(listing).encode()
-            self.send_response(200)
-            self.send_header("X-Repo-Commit", COMMIT)
-            self.send_header("Content-Length", str(len(body)))
-            self.send_header("ETag", hashlib.sha1(body).hexdigest())
-            self.end_headers()
-            self.wfile.write(body if self.command == "GET" else b"")
-
-        do_HEAD = do_GET
-
-        def log_message(self, *arguments):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.url = f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+    with serving_datasets(root) as server:
         yield server
-        server.shutdown()
 
 
 @pytest.fixture(autouse=True)
 def hub(hub_server, tmp_path, monkeypatch):
     """In every test, so that none can reach the real one."""
-    for name, value in {
-        "ENDPOINT": hub_server.url,
-        "HUGGINGFACE_CO_URL_TEMPLATE": hub_server.url + "/{repo_id}/resolve/{revision}/{filename}",
-        "HF_HUB_CACHE": str(tmp_path / "cache"),
-        "HF_HUB_OFFLINE": False,
-        "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
-        "HF_HUB_DISABLE_TELEMETRY": True,
-    }.items():
-        monkeypatch.setattr(constants, name, value)
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    hub_server.requests = []
-    return hub_server
+    return use_hub(hub_server, tmp_path, monkeypatch)
 
 
 def test_scigym_by_hub_name_fetches_only_the_splits_asked_for(hub, published):

@@ -24,11 +24,10 @@ from checkpoint_files import flip_a_bit, truncate
 from hub_server import TOKEN, mock_hub
 from scirl.data_prep.task_files import TaskFile
 from scirl.training.run_folder import RunFolder, read_episodes
-from support import SCIRL, fake_server, forward, health, served, until
+from support import SCIRL, fake_server, forward, health, long_test, served, until
 
 pytestmark = pytest.mark.slow
 
-long = pytest.mark.skipif(not os.environ.get("SCIRL_LONG_TESTS"), reason="set SCIRL_LONG_TESTS=1")
 
 PATIENCE = 900
 EPOCH = 4  # steps
@@ -351,7 +350,7 @@ async def test_lost_episodes_are_left_out_and_an_outage_stops_the_run(copy_of_sm
     assert not command.survivors()
 
 
-@long
+@long_test
 @pytest.mark.parametrize("mode", ["sync", "colocate_async"])
 async def test_sigusr1_saves_the_step_under_way_and_the_same_command_finishes(smoke, tmp_path, mode):
     run = RunFolder(tmp_path / "run")
@@ -383,7 +382,7 @@ async def test_sigusr1_saves_the_step_under_way_and_the_same_command_finishes(sm
         assert Counter(itertools.chain(*played)) < Counter(itertools.chain(*unbroken))
 
 
-@long
+@long_test
 async def test_a_trainer_that_hangs_is_failed_with_where_it_was(copy_of_smoke):
     """Field report 13. Nothing reads this pipe, so the save never ends."""
     command = Command(copy_of_smoke, "trainer.total_training_steps=4", "stall_minutes=5")
@@ -395,7 +394,7 @@ async def test_a_trainer_that_hangs_is_failed_with_where_it_was(copy_of_smoke):
     assert not command.survivors(started)
 
 
-@long
+@long_test
 @pytest.mark.parametrize("lora_rank", [0, 4])
 def test_two_ranks_export_what_verls_own_merger_finds(smoke, tmp_path, lora_rank):
     from peft import LoraConfig, get_peft_model

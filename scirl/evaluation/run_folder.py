@@ -1,6 +1,5 @@
 """The layout of an evaluation's folder, and the rules for going on with one."""
 
-import fcntl
 import json
 import os
 import re
@@ -18,6 +17,7 @@ from scirl.errors import ScirlError
 from scirl.evaluation.records import Record
 from scirl.evaluation.tasks import TaskLabel
 from scirl.files import write_text
+from scirl.locks import holding_run
 
 FORMAT_VERSION = 1
 
@@ -101,20 +101,7 @@ class EvaluationFolder:
     @contextmanager
     def claim(self, config: Mapping[str, Any], labels: Sequence[TaskLabel]) -> Iterator[Ledger]:
         """Hold the folder for this evaluation: a new one, or the same going on."""
-        try:
-            self.root.mkdir(parents=True, exist_ok=True)
-            if not self.config.exists() and any(not path.name.startswith(".") for path in self.root.iterdir()):
-                raise ScirlError(f"{self.root} is not empty and is not a run. Choose another folder with --out.")
-            lock = (self.root / ".lock").open("w")
-        except OSError as error:
-            raise ScirlError(f"Cannot write to {self.root}: {error.strerror}. Choose another --out.") from None
-        with lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise ScirlError(f"Another scirl is using {self.root}. Wait for it, or choose another --out.") from None
-            except OSError:
-                pass  # some cluster file systems have no locks
+        with holding_run(self.root, self.config):
             stored = self.read_config() if self.config.exists() else {}
             ledger = Ledger(self.episodes)
             if ledger.finished():

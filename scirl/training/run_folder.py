@@ -1,6 +1,5 @@
 """The layout of a run folder, and the rules for going on with one."""
 
-import fcntl
 import json
 import re
 from collections.abc import Iterable, Iterator
@@ -14,6 +13,7 @@ from omegaconf import DictConfig, OmegaConf
 from scirl.agent import Episode
 from scirl.errors import ScirlError
 from scirl.files import remove, write_text
+from scirl.locks import holding_run
 from scirl.training.checkpoints import Checkpoints
 from scirl.training.keys import flatten
 from scirl.training.recipes import with_defaults
@@ -57,20 +57,7 @@ class RunFolder:
     @contextmanager
     def claim(self, config: DictConfig) -> Iterator[None]:
         """Hold the folder for this config: a new run, or the same run going on."""
-        try:
-            self.root.mkdir(parents=True, exist_ok=True)
-            if not self.config.exists() and any(not path.name.startswith(".") for path in self.root.iterdir()):
-                raise ScirlError(f"{self.root} is not empty and is not a run. Choose another folder with --out.")
-            lock = (self.root / ".lock").open("w")
-        except OSError as error:
-            raise ScirlError(f"Cannot write to {self.root}: {error.strerror}. Choose another --out.") from None
-        with lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise ScirlError(f"Another scirl is using {self.root}. Wait for it, or choose another --out.") from None
-            except OSError:
-                pass  # some cluster file systems have no locks
+        with holding_run(self.root, self.config):
             if self.config.exists():
                 self._reconcile(config)
             write_text(self.config, f"{_HEADER}{FORMAT_VERSION}\n{OmegaConf.to_yaml(config)}")

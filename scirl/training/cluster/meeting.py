@@ -1,7 +1,6 @@
 """How nodes find the head: a private file in the run folder names its port, and each node keeps a connection open."""
 
 import asyncio
-import fcntl
 import ipaddress
 import os
 import secrets
@@ -15,6 +14,7 @@ from pydantic import BaseModel, Field
 
 from scirl.errors import ScirlError
 from scirl.files import replacing
+from scirl.locks import locked
 
 _INVITATION = "invitation.json"
 _GREETING_SECONDS = 10
@@ -131,13 +131,7 @@ async def join_meeting(folder: Path, rank: int, name: str, seconds: float) -> tu
 
 @contextmanager
 def only_launch(folder: Path) -> Iterator[None]:
-    with (folder / "lock").open("w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise ScirlError(f"Another launch is using {folder.parent}. Wait, or choose another --out.") from None
-        except OSError:
-            pass  # some cluster file systems have no locks
+    with locked(folder / "lock", f"Another launch is using {folder.parent}. Wait, or choose another --out."):
         yield
 
 

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import subprocess
 from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
@@ -10,6 +9,7 @@ from pathlib import Path
 from scirl.errors import ScirlError
 from scirl.training.cluster import slurm
 from scirl.training.cluster.request import RAY_ADDRESS, Request
+from scirl.training.gpu_memory import local_gpus
 
 # torchrun's own names for nodes come first: beside them, RANK and WORLD_SIZE count processes.
 _RANK_AND_SIZE = (
@@ -53,7 +53,7 @@ def choose(request: Request, script: Path | None, submitted: bool) -> tuple[Way,
             return Way.SUBMIT, request
         return Way.ALLOCATION, _sized(request, slurm.allocated_nodes())
     if submit is None:
-        submit = request.nodes != 1 or bool(shutil.which("sbatch") and request.gpus and not _has_gpu())
+        submit = request.nodes != 1 or bool(shutil.which("sbatch") and request.gpus and not local_gpus())
     if not submit and request.nodes != 1:
         raise ScirlError(f"trainer.nnodes is {request.nodes}, but cluster.submit is false. Set trainer.nnodes=1.")
     return Way.SUBMIT if submit else Way.HERE, request
@@ -101,10 +101,3 @@ def _is_placeholder(request: Request, script: Path | None) -> bool:
     """Whether this job is `sbatch SCRIPT` with no sizes, and so too small: Slurm cannot read them from a recipe."""
     bare = slurm.allocated_nodes() == 1 and not {"SLURM_JOB_GPUS", "SLURM_GPUS_ON_NODE"} & set(os.environ)
     return slurm.is_spooled(script) and bare and (request.nodes != 1 or request.gpus > 0)
-
-
-def _has_gpu() -> bool:
-    try:
-        return b"GPU" in subprocess.run(["nvidia-smi", "-L"], capture_output=True, timeout=30, check=True).stdout
-    except (OSError, subprocess.SubprocessError):
-        return False
