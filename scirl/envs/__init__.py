@@ -4,7 +4,7 @@ import functools
 import importlib
 import pkgutil
 from collections.abc import Mapping
-from importlib.metadata import entry_points
+from importlib.metadata import EntryPoint, entry_points
 from typing import Any
 
 from pydantic import ValidationError
@@ -15,17 +15,36 @@ from scirl.errors import ScirlError, describe_invalid
 ENTRY_POINT_GROUP = "scirl.environments"
 
 
+def environment_names() -> list[str]:
+    return sorted({*_built_in(), *entry_points(group=ENTRY_POINT_GROUP).names})
+
+
+def _built_in() -> list[str]:
+    return [module.name for module in pkgutil.iter_modules(__path__) if module.ispkg]
+
+
 @functools.cache
 def environment_class(name: str) -> type[Environment]:
     """A folder exports its class as `ENVIRONMENT`; an entry point names the class itself."""
-    built_in = [module.name for module in pkgutil.iter_modules(__path__) if module.ispkg]
-    if name in built_in:
+    if name in _built_in():
         return importlib.import_module(f"{__name__}.{name}").ENVIRONMENT
     installed = entry_points(group=ENTRY_POINT_GROUP)
     if name in installed.names:
-        return installed[name].load()
-    known = ", ".join(sorted([*built_in, *installed.names]))
+        return _load(installed[name])
+    known = ", ".join(environment_names())
     raise ScirlError(f"There is no environment {name!r}. Install the package that has it, or use one of: {known}.")
+
+
+def _load(entry: EntryPoint) -> type[Environment]:
+    advice = f"Install a working release of {entry.dist.name if entry.dist else 'its package'}, or uninstall it."
+    try:
+        found = entry.load()
+    except Exception as error:  # someone else's import may raise anything
+        reason = f"{entry.value} ({type(error).__name__}: {error})"
+        raise ScirlError(f"The environment {entry.name!r} cannot be loaded from {reason}. {advice}") from error
+    if not (isinstance(found, type) and issubclass(found, Environment)):
+        raise ScirlError(f"The environment {entry.name!r} names {entry.value}, which is no Environment class. {advice}")
+    return found
 
 
 def environment_options(name: str, options: Mapping[str, Any] | None = None) -> EnvironmentOptions:

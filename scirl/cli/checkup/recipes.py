@@ -1,0 +1,66 @@
+"""Whether a recipe composes, fits its model's template, and can train on this machine."""
+
+from collections.abc import AsyncIterator, Sequence
+from importlib.util import find_spec
+from pathlib import Path
+
+from omegaconf import DictConfig, OmegaConf
+
+from scirl.cli.checkup.findings import Finding, cause_and_fix
+from scirl.cli.checkup.installation import INSTALL_TRAINING
+from scirl.cli.checkup.isolation import in_thread
+from scirl.cli.checkup.templates import DEFAULTS, PATH, fit_of
+from scirl.errors import ScirlError
+from scirl.training import pipeline
+from scirl.training.backends import for_this_machine
+from scirl.training.preflight import is_local
+from scirl.training.readiness import check_machine
+from scirl.training.recipes import load_recipe
+from scirl.training.settings import Settings
+
+_SEE_RECIPES = "Change the recipe or its overrides: docs/recipes.md describes each key."
+
+
+def read_recipe(arguments: Sequence[str]) -> tuple[Finding, DictConfig | None]:
+    """`arguments` are those of `scirl train`."""
+    if find_spec("verl") is None:
+        return Finding("recipe", "skipped", "A recipe is composed over verl's own config.", INSTALL_TRAINING), None
+    named = "=" not in arguments[0] or Path(arguments[0]).is_file()
+    recipe, *overrides = arguments if named else ("quickstart", *arguments)
+    try:
+        pipeline.check(config := load_recipe(recipe, overrides))
+    except ScirlError as error:
+        return Finding("recipe", "failed", *cause_and_fix(error, _SEE_RECIPES)), None
+    return Finding("recipe", "ok", f"{recipe} composes, and its keys agree with each other."), config
+
+
+async def check_recipe(config: DictConfig) -> AsyncIterator[Finding]:
+    values = {key: OmegaConf.select(config, key, default=default) for key, default in DEFAULTS.items()}
+    values = {key: OmegaConf.to_container(one) if OmegaConf.is_config(one) else one for key, one in values.items()}
+    finding, folder = await fit_of(values, f"{PATH}=")
+    yield finding
+    if folder is None and values[PATH] is not None:
+        yield Finding("machine", "skipped", "Its needs follow from the model's config.json, which was not read.")
+        return
+    for finding in await in_thread(lambda: _machine(config, folder)):
+        yield finding
+
+
+def _machine(config: DictConfig, folder: Path | None) -> list[Finding]:
+
+    notes: list[str] = []
+    here = is_local(config)  # otherwise this may be a login node
+    try:
+        fitted = for_this_machine(config, notes.append)
+        check_machine(fitted, Settings.of(config), folder, Path("runs").absolute(), notes.append, trains_here=here)
+    except ScirlError as error:
+        verdict = Finding("machine", "failed", *cause_and_fix(error, _SEE_RECIPES))
+    else:
+        fits = "The run fits this machine." if here else "The run is for a cluster, whose nodes were not checked."
+        verdict = Finding("machine", "ok", " ".join([fits, *(note for note in notes if not _is_warning(note))]))
+    warnings = [cause_and_fix(note, _SEE_RECIPES, "Load|Run|To build it") for note in notes if _is_warning(note)]
+    return [verdict, *(Finding("machine", "warning", *warning) for warning in warnings)]
+
+
+def _is_warning(note: str) -> bool:
+    return note.startswith("Warning")
