@@ -1,15 +1,17 @@
 """Arguments in, exit status out. Heavy imports wait until a command needs them, so that --help is quick."""
 
 import sys
+import time
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from scirl import __version__
-from scirl.cli import data, discover, evaluate, generate, sandbox, score
+from scirl.cli import data, discover, doctor, evaluate, generate, report, sandbox, score
 from scirl.cli.signals import TRY_AGAIN, on_stop_request, run_until_signal
 from scirl.errors import ScirlError
+from scirl.report.options import Options
 from scirl.training.supervision import Suspended, Suspension
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -20,7 +22,8 @@ app.add_typer(data.app, name="data")
 app.command()(score.score)
 app.command()(discover.discover)
 app.command("eval", cls=evaluate.ListFlagsCommand)(evaluate.evaluate)
-app.command()(evaluate.report)
+app.command(cls=evaluate.ListFlagsCommand)(report.report)
+app.command()(doctor.doctor)
 
 
 def _print_version(asked: bool) -> None:
@@ -53,7 +56,7 @@ def train(
     RECIPE is quickstart (the default), smoke, smollm2, qwen3_30b or another in recipes/, or a YAML file.
     KEY is any of scirl's or verl's keys. SIGUSR1 makes it save the step under way and exit with status 75.
     """
-    suspension = Suspension()
+    suspension, started = Suspension(), time.monotonic()
     on_stop_request(suspension.ask)
 
     from omegaconf import OmegaConf
@@ -62,6 +65,7 @@ def train(
     from scirl.training import pipeline
     from scirl.training.recipes import load_recipe
     from scirl.training.run_folder import RunFolder
+    from scirl.training.settings import Settings
 
     overrides = list(arguments or [])
     named = overrides and ("=" not in overrides[0] or Path(overrides[0]).is_file())
@@ -85,13 +89,16 @@ def train(
             saved = f"with a checkpoint at step {step}" if (step := run.last_step()) else "before the first step"
             print(f"Stopped on request, {saved}. {advice}", file=sys.stderr)
             raise typer.Exit(TRY_AGAIN) from None
-    before, after = summary["reward_before"], summary["reward_after"]
-    if before is not None and after is not None:
-        print(f"Held-out reward: {before:.3f} before GRPO, {after:.3f} after.")
-    print(f"Model: {run.export}")
+    for line in report.reward_lines(summary):
+        print(line)
+    after = summary["reward_after"]
     if after is not None and (summary["reward_best"] or 0) > after:
         best = f"Step {summary['best_step']} scored {summary['reward_best']:.3f}"
         print(f"{best}: `scirl export RUN --step best --out DIR` exports it.")
+    print(f"Model: {run.export}", flush=True)
+    used = Settings.of(config).sandbox
+    options = Options(sandbox_urls=tuple(used.urls), memory_mb=used.memory_mb, allow_unconfined=used.allow_unconfined)
+    report.closing_report(run.root, time.monotonic() - started, options)
 
 
 @app.command()

@@ -1,6 +1,5 @@
-"""`scirl eval` and `scirl report`."""
+"""`scirl eval`."""
 
-import json
 import sys
 import time
 from pathlib import Path
@@ -9,8 +8,12 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
+from scirl.cli.report import closing_report, report
 from scirl.cli.signals import run_until_signal
 from scirl.errors import ScirlError
+from scirl.report.options import Options
+
+__all__ = ["ListFlagsCommand", "evaluate", "report"]
 
 _LISTS = ("--sandbox-urls", "--source")
 _PUBLISHED_TURNS = 100
@@ -107,13 +110,14 @@ def evaluate(
     ] = None,
 ) -> None:
     """Evaluate a model on equation or reaction tasks. The same command again resumes."""
-    from scirl.evaluation.run_folder import EvaluationFolder
     from scirl.evaluation.runner import Evaluation
     from scirl.evaluation.scoring import parse_options
     from scirl.evaluation.settings import Experiment, Resources
     from scirl.evaluation.tables import summary_text
     from scirl.evaluation.tasks import load_entries
+    from scirl.report.sources import FolderWithSources, Sources
 
+    started = time.monotonic()
     paths = [*(tasks or ()), *filter(None, [parquet_file_path])]
     if not paths:
         raise ScirlError("Name the tasks, before any --source or --sandbox-urls: scirl eval TASKS... --model NAME")
@@ -152,38 +156,18 @@ def evaluate(
         outage_seconds=outage_seconds,
     )
     results_json = output_json_path and output_json_path.expanduser()
-    folder = EvaluationFolder(out or f"{str(results_json).removesuffix('.json')}.run")
+    sources = Sources(paths=paths, target=target, subsets=source or [], first=first)
+    folder = FolderWithSources(out or f"{str(results_json).removesuffix('.json')}.run", sources)
     entries = load_entries(paths, target, source or (), first)
     evaluation = Evaluation(entries, paths, experiment, resources, folder, results_json)
     with _progress() as progress:
         progress.note(f"Run folder: {folder.root}")
         outcome = run_until_signal(evaluation.run(progress), "Run the same command to resume.")
     print(f"\n{summary_text(outcome.summary)}", flush=True)
+    sandbox = Options(sandbox_urls=resources.sandbox_urls, memory_mb=memory_mb, allow_unconfined=allow_unconfined)
+    closing_report(folder.root, time.monotonic() - started, sandbox)
     if outcome.shortfall:
         raise ScirlError(outcome.shortfall)
-
-
-def report(
-    runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Folders of `scirl eval`, finished or not.")],
-    as_json: Annotated[bool, typer.Option("--json", help="Print every metric as JSON.")] = False,
-) -> None:
-    """Print each evaluation's tables, and compare the later ones with the first, paired by task."""
-    from scirl.data_prep.notes import printable
-    from scirl.evaluation.comparison import compare
-    from scirl.evaluation.results import Results
-    from scirl.evaluation.run_folder import EvaluationFolder
-    from scirl.evaluation.summary import summarise
-    from scirl.evaluation.tables import comparison_text, summary_text
-
-    results = [Results.read(EvaluationFolder(run)) for run in runs]
-    summaries = [summarise(each) for each in results]
-    comparisons = [compare(results[0], other) for other in results[1:]]
-    if as_json:
-        print(json.dumps({"runs": list(map(str, runs)), "summaries": summaries, "comparisons": comparisons}, indent=2))
-        return
-    sections = [f"{printable(str(run))}\n{summary_text(each)}" for run, each in zip(runs, summaries, strict=True)]
-    sections += [comparison_text(each, str(runs[0]), str(run)) for run, each in zip(runs[1:], comparisons, strict=True)]
-    print("\n\n\n".join(sections))
 
 
 def _progress() -> Any:

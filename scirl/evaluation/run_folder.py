@@ -78,7 +78,8 @@ class Ledger:
                 self._add(record, len(line))
 
     def _add(self, record: Record, size: int) -> None:
-        history, brief = self._histories[record.task_id, record.repeat], record.model_copy(update={"messages": []})
+        history = self._histories[record.task_id, record.repeat]
+        brief = record.model_copy(update={"messages": [], "tools": []})
         if record.lost:
             self.lost.append(brief)
         elif record.iteration == len(history) + 1:  # any other followed an episode whose line was deleted

@@ -1,0 +1,147 @@
+"""`scirl report`, and the report that ends `scirl train` and `scirl eval`."""
+
+import contextlib
+import json
+import shlex
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from scirl.cli.signals import run_until_signal
+from scirl.errors import ScirlError
+from scirl.report.options import EPISODES, MAX_EPISODES, PLOT_SECONDS, Options
+
+_SHARE_FOR_PLOTS, _LEAST_PLOT_SECONDS = 0.03, 2.0
+_CLOSING_SECONDS = 300
+_NO_BOUND_MB = 1 << 24
+
+
+def report(
+    runs: Annotated[
+        list[Path], typer.Argument(metavar="RUN...", help="Folders of `scirl train` or `scirl eval`, finished or not.")
+    ],
+    as_json: Annotated[bool, typer.Option("--json", help="Print every metric as JSON, and write no page.")] = False,
+    no_page: Annotated[bool, typer.Option("--no-page", help="Only print.")] = False,
+    out: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Default: RUN/report.html.")] = None,
+    episodes: Annotated[
+        int, typer.Option(min=1, max=MAX_EPISODES, metavar="N", help="Episodes to embed, at most.")
+    ] = EPISODES,
+    step: Annotated[
+        list[int] | None, typer.Option(metavar="N", help="Embed only this step or iteration. Repeatable.")
+    ] = None,
+    task: Annotated[list[str] | None, typer.Option(metavar="ID", help="Embed only this task. Repeatable.")] = None,
+    plot_seconds: Annotated[
+        float, typer.Option(min=0, max=86400, metavar="S", help="Time for plots. 0 runs no model's answer.")
+    ] = PLOT_SECONDS,
+    tasks: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="PATH", exists=True, help="An evaluation's tasks, if they have moved. Repeatable."),
+    ] = None,
+    target: Annotated[str | None, typer.Option(metavar="COLUMN", help="Of --tasks, as given to `scirl eval`.")] = None,
+    sandbox_urls: Annotated[
+        list[str] | None, typer.Option(metavar="URL...", help="/run_code servers. Default: scirl starts its own.")
+    ] = None,
+    allow_unconfined: Annotated[
+        bool, typer.Option("--allow-unconfined", help="Run the equations even where they cannot be confined.")
+    ] = False,
+) -> None:
+    """Write each run's report.html and print its figures. Later evaluations are compared with the first."""
+    from scirl.report.writing import UnwritableError, is_training_run, write_report
+
+    if out and (len(runs) > 1 or out.suffix.lower() not in (".html", ".htm")):
+        raise ScirlError("--out must name one .html file, for one RUN.")
+    training = [is_training_run(run) for run in runs]
+    summaries = _print_figures(runs, training, as_json)
+    options = Options(
+        episodes=episodes,
+        steps=tuple(step or ()),
+        task_ids=tuple(task or ()),
+        plot_seconds=plot_seconds,
+        task_paths=tuple(tasks or ()),
+        target=target,
+        sandbox_urls=tuple(sandbox_urls or ()),
+        allow_unconfined=allow_unconfined,
+    )
+    for run, summary, is_training in () if as_json or no_page else zip(runs, summaries, training, strict=True):
+        try:
+            work = write_report(run, options, out and out.expanduser(), summary)
+            print(f"Report: {run_until_signal(work, 'The page was not written.')}", flush=True)
+        except UnwritableError as error:
+            if out or is_training:
+                raise
+            print(f"Warning: {error}", file=sys.stderr)  # someone else's evaluation can still be read and compared
+
+
+def closing_report(root: Path, run_seconds: float, options: Options) -> None:
+    """The run is over, so nothing here may fail it or hold it up: the page is written by a worker with a deadline."""
+    from scirl.workers import WorkerPool
+
+    command = f"`scirl report {shlex.quote(str(root))}`"
+    seconds = min(max(_SHARE_FOR_PLOTS * run_seconds, _LEAST_PLOT_SECONDS), PLOT_SECONDS)
+    with contextlib.closing(WorkerPool("report", 1, memory_mb=_NO_BOUND_MB)) as pool:
+        work: Any = pool.run(
+            "scirl.report.writing:write_report_blocking",
+            *(root, replace(options, plot_seconds=seconds)),
+            cpu_seconds=_CLOSING_SECONDS,
+            wall_seconds=_CLOSING_SECONDS,
+        )
+        try:
+            print(f"Report: {run_until_signal(work, f'The run is saved, and {command} writes its page.')}", flush=True)
+        except typer.Exit:
+            pass
+        except Exception as error:
+            cause = str(error).strip().rpartition("\n")[2].rstrip(".")
+            print(f"Warning: the report was not written: {cause}. {command} tries again.", file=sys.stderr)
+
+
+def reward_lines(summary: Mapping[str, Any]) -> list[str]:
+    """A training run's held-out reward, and each environment's if it has several."""
+    from scirl.data_prep.notes import printable
+
+    environments = summary.get("environments") or {}
+    scopes = {"Held-out reward": summary}
+    if len(environments) > 1:
+        scopes |= {f"  {printable(name)}": each for name, each in environments.items()}
+    return [
+        f"{title}: {each['reward_before']:.3f} before GRPO, {each['reward_after']:.3f} after."
+        for title, each in scopes.items()
+        if each.get("reward_before") is not None and each.get("reward_after") is not None
+    ]
+
+
+def _print_figures(runs: Sequence[Path], training: Sequence[bool], as_json: bool) -> list[dict[str, Any]]:
+    """Returns the runs' summaries."""
+    from scirl.data_prep.notes import printable
+    from scirl.evaluation.comparison import compare
+    from scirl.evaluation.results import Results
+    from scirl.evaluation.run_folder import EvaluationFolder
+    from scirl.evaluation.summary import summarise
+    from scirl.evaluation.tables import comparison_text, summary_text
+    from scirl.report.evaluation import current_summary
+    from scirl.report.training import TrainingRun
+
+    compared = [run for run, is_training in zip(runs, training, strict=True) if not is_training]
+    results = {run: Results.read(EvaluationFolder(run)) for run in compared} if len(compared) > 1 else {}
+    comparisons = [compare(results[compared[0]], results[other]) for other in compared[1:]]
+    summaries, sections = [], []
+    for run, is_training in zip(runs, training, strict=True):
+        if is_training:
+            summary = TrainingRun(run).summary()
+            state = "Trained for" if summary.get("complete", True) else "INCOMPLETE, after"
+            text = "\n".join([f"{state} {summary.get('steps')} steps.", *reward_lines(summary)])
+        else:
+            summary = summarise(results[run]) if results else current_summary(EvaluationFolder(run))
+            text = summary_text(summary)
+        summaries.append(summary)
+        sections.append(f"{printable(str(run))}\n{text}")
+    if as_json:
+        print(json.dumps({"runs": list(map(str, runs)), "summaries": summaries, "comparisons": comparisons}, indent=2))
+    else:
+        pairs = zip(compared[1:], comparisons, strict=True)
+        sections += [comparison_text(each, str(compared[0]), str(run)) for run, each in pairs]
+        print("\n\n\n".join(sections), flush=True)
+    return summaries

@@ -1,0 +1,59 @@
+"""An expression as a tree of MathML. sympy can take any time at all, so this runs in a worker with a deadline."""
+
+from collections.abc import Sequence
+from html.parser import HTMLParser
+from typing import Any
+
+import sympy
+
+from scirl.envs.equations.laws import parse_law
+from scirl.envs.equations.skeletons import within_sympy
+
+DIGITS = 4
+
+Tree = list[Any]
+"""A tag, its attributes, and then its children: trees and text. The page builds elements from it, and parses nothing."""
+
+
+@within_sympy()
+def typeset(text: str, places: Sequence[str], names: Sequence[str]) -> dict[str, Any]:
+    """`text` is over `places`, which are shown as `names`."""
+    symbols = {sympy.Symbol(place, real=True): sympy.Symbol(name) for place, name in zip(places, names, strict=True)}
+    expression = parse_law(text, places).xreplace(symbols)
+    expression = expression.xreplace({number: _short(number) for number in expression.atoms(sympy.Float)})
+    terms = []
+    for place, term in enumerate(expression.as_ordered_terms()):  # apart, so that a long sum can wrap
+        negative = term.could_extract_minus_sign()
+        terms.append(["\N{MINUS SIGN}" if negative else "+" if place else "", _tree(-term if negative else term)])
+    return {"terms": terms, "text": sympy.sstr(expression, full_prec=False)}
+
+
+def _short(number: Any) -> Any:
+    value = float(f"{float(number):.{DIGITS}g}")
+    return sympy.Integer(value) if abs(value) < 10**DIGITS and value == int(value) else sympy.Float(value)
+
+
+def _tree(expression: Any) -> Tree:
+    reader = _TreeReader()
+    reader.feed(sympy.mathml(expression, printer="presentation"))
+    reader.close()
+    return reader.open[0]
+
+
+class _TreeReader(HTMLParser):
+    """An HTML parser, since sympy writes named entities and a bare `<`."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.open: list[Tree] = [["mrow", {}]]
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        self.open[-1].append(element := [tag, dict(attrs)])
+        self.open.append(element)
+
+    def handle_endtag(self, tag: str) -> None:
+        if len(self.open) > 1:
+            self.open.pop()
+
+    def handle_data(self, data: str) -> None:
+        self.open[-1].append(data.replace("-", "\N{MINUS SIGN}"))

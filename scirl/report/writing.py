@@ -1,0 +1,110 @@
+"""Writes a run's page. It only reads the run, so that may still be going."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from scirl.data_prep.notes import counted, some
+from scirl.errors import ScirlError
+from scirl.report import selection
+from scirl.report.evaluation import EvaluationRun
+from scirl.report.index import Entry, Index
+from scirl.report.options import EPISODES, FILE_NAME, Options
+from scirl.report.overview import Run
+from scirl.report.page import render
+from scirl.report.plots.plotter import Plotter, Subject
+from scirl.report.training import TrainingRun
+from scirl.report.transcripts import Transcripts
+
+BYTES_PER_EPISODE = 24_000
+"""On average, of transcripts and again of plots."""
+
+
+class UnwritableError(ScirlError):
+    pass
+
+
+def is_training_run(root: Path) -> bool:
+    """Raises `ScirlError` if it is no run at all."""
+    try:
+        with (root.expanduser() / "config.yaml").open("rb") as file:
+            header = file.readline(100)
+    except OSError:
+        header = b""
+    if not header.startswith((b"# scirl run", b"# scirl evaluation")):
+        raise ScirlError(f"{root} is not a run: it has no config.yaml written by `scirl train` or `scirl eval`.")
+    return header.startswith(b"# scirl run")
+
+
+async def write_report(
+    root: Path, options: Options | None = None, out: Path | None = None, summary: Mapping[str, Any] | None = None
+) -> Path:
+    """Returns the page's path. `summary` is an evaluation's, where the caller has it already."""
+    options = options or Options()
+    run: Run = TrainingRun(root) if is_training_run(root) else EvaluationRun(root, options, summary)
+    index = Index.of(run.episode_files())
+    overview, wanted = run.overview(index), selection.wanted(index.entries, options)
+    if index.entries and not wanted:
+        raise ScirlError(f"{run.root} has no episode of that --step and --task. Leave them out to see what it has.")
+    room = BYTES_PER_EPISODE * max(options.episodes, EPISODES)
+    transcripts, subjects, unreadable = _embed(selection.by_priority(wanted, options.episodes), room)
+    if damaged := index.damaged_lines + unreadable:
+        overview.warnings.append(f"Damaged, and left out: {counted(damaged, 'line')} in episodes/.")
+    plots = await Plotter(run, options, room).plot(subjects)
+    note = _selection_note(len(subjects), len(wanted) - unreadable, len(index.entries), options, overview.step_name)
+    data = {"episodes": transcripts.episodes, "texts": transcripts.texts, **plots}
+    target = out or run.root / FILE_NAME
+    _write(target, render(run.root.name, overview, note, data))
+    return target
+
+
+def write_report_blocking(root: Path, options: Options) -> Path:
+    return asyncio.run(write_report(root, options))
+
+
+def _embed(entries: Sequence[Entry], room: int) -> tuple[Transcripts, list[Subject], int]:
+    transcripts, subjects, unreadable = Transcripts(), [], 0
+    for entry in entries:
+        if transcripts.size >= room:
+            break
+        try:
+            episode = entry.read()
+            if episode is not None:
+                subjects.append(Subject.of(entry, episode, transcripts.add(entry, episode)))
+        except (TypeError, AttributeError, KeyError, RecursionError):  # valid JSON, but not an episode's
+            episode = None
+        unreadable += episode is None
+    return transcripts, subjects, unreadable
+
+
+def _selection_note(embedded: int, wanted: int, total: int, options: Options, step_name: str) -> str:
+    if not total:
+        return "The run has no episodes yet."
+    if embedded == total:
+        return "This page holds every episode of the run."
+    note = f"This page holds {embedded:,} of the run's {counted(total, 'episode')}"
+    asked = [f"{step_name.lower()} {some(options.steps)}"] if options.steps else []
+    asked += [f"task {some(options.task_ids)}"] if options.task_ids else []
+    note += f", from {' and '.join(asked)}." if asked else "."
+    if embedded < wanted:
+        note += (
+            f" For each environment, at up to {selection.STEPS} evenly spaced {step_name.lower()}s, it has the best, "
+            "the worst, one for each stop reason, and then tasks at random. They are not a fair sample."
+        )
+    return f"{note} Curves and tables count them all. For others: scirl report RUN --step N --task ID"
+
+
+def _write(target: Path, page: str) -> None:
+    """Under a name of its own first: the run's end and a `scirl report` may both be writing."""
+    partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
+    try:
+        partial.write_text(page, encoding="utf-8", errors="replace")
+        partial.replace(target)
+    except OSError as error:
+        raise UnwritableError(f"Cannot write {target}: {error.strerror}. Name another file with --out.") from None
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
