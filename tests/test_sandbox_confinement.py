@@ -279,6 +279,12 @@ np.mark = open('mark', 'w')
     assert len({number for _, numbers in outputs for number in numbers.split()}) == 15
 
 
+async def test_a_call_that_gets_the_larger_libraries_is_confined_as_the_others_are(run, secret):
+    for attempt in (f"open({secret!r})", "socket.socket()"):
+        assert_denied(execution := await run(f"print('pandas' in sys.modules)\n{attempt}"))
+        assert execution.stdout == "True\n"
+
+
 async def test_a_call_cannot_reach_one_that_is_running(run, confined):
     other = asyncio.create_task(run("open('answer', 'w').close(); time.sleep(2)"))
     while not (found := list(confined.calls.glob("*/work/answer"))):

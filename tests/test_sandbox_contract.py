@@ -1,6 +1,7 @@
 """What scirl relies on in any server. SCIRL_TEST_SANDBOX_URL points these tests at another, such as SandboxFusion."""
 
 import asyncio
+import importlib.util
 import os
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 
 from scirl.agent import ToolCall, Turn, run_episode
 from scirl.envs import make_environment
+from scirl.envs.bundles import bundle
 from scirl.errors import ScirlError
 from scirl.sandbox.checks import check_server
 from scirl.sandbox.client import HttpSandbox
@@ -28,6 +30,14 @@ async def test_stdin_and_files_go_in_and_files_come_back(sandbox):
     )
     execution = await sandbox.run(code, seconds=10, stdin="ü", files={"d/in": b"\0\xff"}, fetch=["out", "absent"])
     assert (execution.exit_code, execution.stdout, execution.files) == (0, "ü é\n", {"out": b"\xff\0"})
+
+
+@pytest.mark.parametrize("magic", [importlib.util.MAGIC_NUMBER, b"\0\0\r\n"], ids=["same-python", "another-python"])
+async def test_a_bundle_is_imported_whichever_python_packed_it(sandbox, monkeypatch, magic):
+    monkeypatch.setattr(importlib.util, "MAGIC_NUMBER", magic)
+    files = {"all.zip": bundle.__wrapped__(("packed/__init__.py", b""), ("packed/part.py", b"print(6 * 7)"))}
+    execution = await sandbox.run("import sys; sys.path.append('all.zip'); import packed.part", seconds=10, files=files)
+    assert (execution.stdout, execution.stderr) == ("42\n", "")
 
 
 async def test_megabytes_go_in_and_come_back(sandbox):

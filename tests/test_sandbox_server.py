@@ -87,6 +87,31 @@ async def test_another_language_is_refused_and_a_preloaded_module_is_there(open_
     assert reply["run_result"]["stdout"] == "True\n"
 
 
+async def test_only_a_call_that_names_a_larger_library_finds_it_imported(open_server):
+    async with HttpSandbox([open_server.url]) as client:
+        look = "import sys; print('pan' 'das' in sys.modules, 'wave' in sys.modules)"
+        assert (await client.run(look, seconds=30)).stdout == "False True\n"
+        assert (await client.run(f"{look}; from scipy import stats", seconds=30)).stdout == "True True\n"
+
+
+@pytest.mark.parametrize(
+    ("module", "warm"),
+    [
+        ("raise ImportError", True),
+        ("import os; os._exit(1)", False),
+        ("import threading, time; threading.Thread(target=time.sleep, args=[60], daemon=True).start()", False),
+    ],
+    ids=["missing", "crash", "thread"],
+)
+async def test_a_larger_library_that_cannot_be_preloaded_fails_no_call(module, warm, tmp_path, monkeypatch):
+    (tmp_path / "awkward.py").write_text(module)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setattr("scirl.sandbox.pool.LARGER", ("awkward", "wave"))
+    async with sandbox_server(workers=1) as server:
+        _, reply = await post(server.url, "import sys; print('wave' in sys.modules)  # pandas")
+    assert reply["run_result"]["stdout"] == f"{warm}\n"
+
+
 @pytest.mark.parametrize(("size", "mark"), [(1 << 20, ""), (10 << 20, "\n[output cut at 1 MiB]")])
 async def test_output_is_drained_as_it_comes_up_to_a_marked_cap(open_server, size, mark):
     _, reply = await post(open_server.url, f"import sys\nfor s in (sys.stdout, sys.stderr): s.write('x' * {size})")

@@ -1,19 +1,25 @@
 """Admits one call per worker, in order of arrival, and counts what becomes of them."""
 
 import asyncio
+import logging
 from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
 from scirl.errors import ServiceError
 from scirl.sandbox.call_folder import call_folder, fetch
+from scirl.sandbox.libraries import LARGER, names_larger_library
 from scirl.sandbox.wire import RunCodeRequest, RunCodeResponse
 from scirl.sandbox.worker import Worker
+
+logger = logging.getLogger(__name__)
 
 
 class WarmPool:
     def __init__(self, size: int, preload: Sequence[str] = ()) -> None:
         self._workers = [Worker(preload) for _ in range(size)]
+        self._larger = {worker: Worker(preload, LARGER) for worker in self._workers}
+        """Each stands in for its worker on a call that names a larger library, and starts at the first such call."""
         self._idle = deque(self._workers)
         self._admission = asyncio.Semaphore(size)
         self._queued = 0
@@ -26,14 +32,14 @@ class WarmPool:
     async def start(self) -> None:
         first, *others = self._workers
         await first.start()
-        for worker in others:
+        for worker in (*others, *self._larger.values()):
             worker.confinement = first.confinement  # which each must then match
         for outcome in await asyncio.gather(*(worker.start() for worker in others), return_exceptions=True):
             if isinstance(outcome, BaseException):
                 raise outcome
 
     async def close(self) -> None:
-        await asyncio.gather(*(worker.stop() for worker in self._workers))
+        await asyncio.gather(*(worker.stop() for worker in (*self._workers, *self._larger.values())))
 
     def health(self) -> dict[str, Any]:
         return {
@@ -41,7 +47,7 @@ class WarmPool:
             "running": len(self._workers) - len(self._idle),
             "queued": self._queued,
             **self._counts,
-            "restarts": sum(worker.starts - 1 for worker in self._workers),
+            "restarts": sum(max(worker.starts - 1, 0) for worker in (*self._workers, *self._larger.values())),
             "confinement": self.confinement,
         }
 
@@ -55,7 +61,8 @@ class WarmPool:
         worker = self._idle.popleft()
         try:
             with call_folder(call) as folder:
-                result = await worker.run(folder, call.run_timeout)
+                chosen = await self._stand_in(worker) if names_larger_library(call) else worker
+                result = await chosen.run(folder, call.run_timeout)
                 files = fetch(folder, call.fetch_files)
         except (ServiceError, OSError, ValueError) as error:
             self._counts["sandbox_errors"] += 1
@@ -67,3 +74,18 @@ class WarmPool:
         return RunCodeResponse(
             status="Success" if result.return_code == 0 else "Failed", run_result=result, files=files
         )
+
+    async def _stand_in(self, worker: Worker) -> Worker:
+        """If it cannot start, the worker itself serves from then on, and code imports the libraries in each call."""
+        if (larger := self._larger.get(worker)) is None:
+            return worker
+        try:
+            await larger.start()
+        except ServiceError as error:
+            logger.warning("A sandbox worker will import pandas and the like in each call, which is slower: %s", error)
+            await self._larger.pop(worker).stop()
+            return worker
+        except BaseException:
+            await larger.stop()  # its greeting is unread
+            raise
+        return larger

@@ -24,6 +24,8 @@ from scirl.sandbox import child
 from scirl.sandbox.confinement import Confinement
 
 RUN, KILL = b"r", b"k"
+OPTIONAL = "?"
+"""Before a module's name: if it cannot be imported, that is left for the code to find."""
 
 _PRELOADED = ("numpy.random", "numpy.ma", "scipy.optimize")
 
@@ -35,12 +37,19 @@ def serve(modules: Sequence[str]) -> None:
         control.sendall(json.dumps(value).encode() + b"\n")
 
     try:
-        for module in (*_PRELOADED, *modules):
+        for module in (*_PRELOADED, *(name for name in modules if not name.startswith(OPTIONAL))):
             importlib.import_module(module)
     except Exception as error:
         say({"error": f"The sandbox cannot import {module}: {error}"})
         return
-    confinement = Confinement()
+    confinement = Confinement()  # first, so that what the optional modules load adds nothing to what code may read
+    threads = psutil.Process().num_threads()
+    for module in (name.removeprefix(OPTIONAL) for name in modules if name.startswith(OPTIONAL)):
+        with contextlib.suppress(Exception):
+            importlib.import_module(module)
+    if psutil.Process().num_threads() > threads:
+        say({"error": "An optional module started a thread, whose locks a forked call could find held."})
+        return
     tempfile.tempdir = None  # so that each call finds its own
     atexit._clear()
     sys.stdout.flush()

@@ -47,7 +47,8 @@ def _deleted_bytes(thread: str, work: Path) -> int:
     """Files with no name still take space. One that is only mapped has no size to read, so it counts in full."""
     sizes = {}
     with contextlib.suppress(OSError):
-        for line in Path(thread, "maps").read_bytes().splitlines():
+        maps = Path(thread, "maps").read_bytes()
+        for line in maps.splitlines() if b"(deleted)" in maps else ():
             if line.endswith(b"(deleted)") and bytes(work) in line:
                 sizes[int(line.split()[4])] = MAX_FILE_BYTES
     for name in _names(f"{thread}/fd"):

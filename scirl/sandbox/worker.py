@@ -14,7 +14,7 @@ from typing import Any
 from scirl.errors import ServiceError
 from scirl.sandbox import watch
 from scirl.sandbox.output import Output
-from scirl.sandbox.warm import KILL, RUN
+from scirl.sandbox.warm import KILL, OPTIONAL, RUN
 from scirl.sandbox.wire import RunResult
 
 # None of the server's own variables, which may hold keys, reach the code.
@@ -24,6 +24,7 @@ _ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
     "MKL_NUM_THREADS": "1",
     "MALLOC_ARENA_MAX": "1",  # or each thread reserves 64 MiB of the call's memory
+    "JE_ARROW_MALLOC_CONF": "background_thread:false",  # pandas imports pyarrow, which would start a thread
     "PYTHONDONTWRITEBYTECODE": "1",
     "PYTHONHASHSEED": "0",
     "PYTHONUTF8": "1",
@@ -40,8 +41,8 @@ _DEAD = "The sandbox's warm process died or stopped answering."
 class Worker:
     """Runs one call at a time. `starts` counts its warm processes: one that dies is replaced at the next call."""
 
-    def __init__(self, preload: Sequence[str]) -> None:
-        self._preload = preload
+    def __init__(self, preload: Sequence[str], if_installed: Sequence[str] = ()) -> None:
+        self._preload = [*preload, *(OPTIONAL + module for module in if_installed)]
         self._process: asyncio.subprocess.Process | None = None
         self._received = b""
         self._lines_owed = 0  # by the warm process, for the call in progress

@@ -10,6 +10,7 @@ import numpy as np
 
 from scirl.agent import Execution, Sandbox
 from scirl.agent.task import array_to_bytes
+from scirl.envs.bundles import bundle
 from scirl.envs.equations import programs
 from scirl.envs.equations.formula import EquationError, Formula, checked_formula
 from scirl.envs.equations.programs.model import PARAMETER_COUNT
@@ -19,8 +20,7 @@ __all__ = ["EquationError", "Fit", "describe_failure", "fit", "predict", "run"]
 _PACKAGE = {f"programs/{path.name}": path.read_bytes() for path in sorted(Path(programs.__file__).parent.glob("*.py"))}
 _START = """\
 import sys
-sys.path.insert(0, ".")
-sys.dont_write_bytecode = True
+sys.path.insert(0, "programs.zip")
 from programs.run_equation import main
 main(robust={robust}, trace={trace})"""
 
@@ -67,7 +67,8 @@ async def run(
 ) -> Fit:
     """Fits if `arrays` has `targets`, and otherwise predicts from its `params`. `names` are the inputs'."""
     formula = checked_formula(source, tuple(names)) if robust else Formula(source)
-    files = _PACKAGE | {f"{name}.npy": array_to_bytes(array) for name, array in {"inputs": inputs, **arrays}.items()}
+    files = {f"{name}.npy": array_to_bytes(array) for name, array in {"inputs": inputs, **arrays}.items()}
+    files["programs.zip"] = bundle(*_PACKAGE.items())
     files["equation.py"] = formula.source.encode(errors="replace")
     code, fetch = _START.format(robust=robust, trace=trace), ["result.bin", "expressions.json"][: 1 + trace]
     execution = await sandbox.run(code, seconds=seconds, files=files, fetch=fetch)

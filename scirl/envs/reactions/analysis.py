@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from scirl.agent import Execution, Sandbox
+from scirl.envs.bundles import bundle
 from scirl.envs.reactions.laboratory import Laboratory
 from scirl.errors import ServiceError
 from scirl.sbml.experiment import Trajectory
@@ -126,8 +127,8 @@ def _zipped(files: Mapping[str, str]) -> bytes:
 
 @functools.cache
 def _library() -> bytes:
-    packages = {f"scirl/{folder}__init__.py": "" for folder in ("", "sbml/", "reward_fns/")}
-    return _zipped(packages | {f"scirl/{name}": (_PACKAGE / name).read_text(encoding="utf-8") for name in _LIBRARY})
+    packages = ((f"scirl/{folder}__init__.py", b"") for folder in ("", "sbml/", "reward_fns/"))
+    return bundle(*packages, *((f"scirl/{name}", (_PACKAGE / name).read_bytes()) for name in _LIBRARY))
 
 
 @functools.cache
