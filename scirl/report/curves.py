@@ -22,6 +22,7 @@ _VERLS = {
 }
 _STEP_TIMES = {"timing_s/step": "whole step", "timing_s/gen": "rollouts", "timing_s/update_actor": "update"}
 _TIMES = ("generation", "tools", "sandbox_queue", "scoring")
+_SIGNAL = "curriculum/signal/"
 _GREY = -1
 
 
@@ -83,7 +84,9 @@ class Curves:
                 for name in ("lost", "left_out")
                 if self.points(key := f"{TRAIN}/{environment}/{name}")
             } or dropped
-        return charts + self._together("Episodes not trained on", dropped)
+        signals = {key: key.removeprefix(_SIGNAL) for key in sorted(self._points) if key.startswith(_SIGNAL)}
+        charts += self._together("Episodes not trained on", dropped, from_zero=True)
+        return charts + self._together("Curriculum: signal by kind of task", signals, from_zero=True)
 
     def _trainer(self) -> list[Chart]:
         charts = [chart for key, title in _VERLS.items() for chart in self._together(title, {key: key})]

@@ -13,6 +13,7 @@ from typing import Any
 from scirl.agent import Task
 from scirl.data_prep.notes import counted
 from scirl.errors import ScirlError
+from scirl.evaluation.models import BASELINE
 from scirl.evaluation.results import Results
 from scirl.evaluation.run_folder import EvaluationFolder
 from scirl.evaluation.settings import EQUATIONS
@@ -81,7 +82,7 @@ class EvaluationRun(Run):
         tables = {section: _as_table(section) for section in sections}
         settings = {name: config.get(name) for name in ("model", "protocol", "repeats", "seed")}
         settings |= {
-            "temperature": (config.get("sampling") or {}).get("temperature"),
+            "temperature": None if config["model"] == BASELINE else (config.get("sampling") or {}).get("temperature"),
             "noise": config.get("noise") or None,
         }
         spreads = [
@@ -137,7 +138,7 @@ def _as_table(section: str) -> Table | None:
     header, rule, *rows = section.split("\n")
     spans = [found.span() for found in re.finditer("-+", rule)]
     cells = [[line[start:end].strip() for start, end in spans] for line in (header, *rows)]
-    return Table(cells[0], cells[1:])
+    return Table([cells[0][0] or "Reactions, network", *cells[0][1:]], cells[1:])
 
 
 def _search_curve(entries: Sequence[Entry]) -> list[Chart]:

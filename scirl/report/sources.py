@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
@@ -18,6 +18,7 @@ _FILE_NAME = "sources.json"
 class Sources(BaseModel):
     """The arguments of `load_entries`."""
 
+    format_version: Literal[1] = 1
     paths: list[Path] = []
     target: str | None = None
     subsets: list[str] = []

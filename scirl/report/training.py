@@ -49,17 +49,21 @@ class TrainingRun(Run):
         self._task_files = functools.cache(self._open_tasks)
         rows = map(parsed, whole_lines(self._folder.metrics))
         self._rows = [row for row in rows if row and isinstance(row.get("step"), int)]
-        self._summary = read_object(self._folder.summary)
+        stored = read_object(self._folder.summary)
+        self._summary = stored if stored.get("steps", 0) >= self._last_step else {}  # or it is being trained on
 
     def summary(self) -> dict[str, Any]:
         """The stored one, or what the metrics so far say."""
-        rewards = {row["step"]: each for row in self._rows if (each := finite(row.get("held_out/reward"))) is not None}
-        return self._summary or {
-            "complete": False,
-            "steps": self._last_step,
-            "reward_before": rewards.get(0),
-            "reward_after": rewards[max(rewards)] if any(rewards) else None,
-        }
+        if self._summary:
+            return self._summary
+        curves = Curves(self._rows, Index())
+
+        def ends(scope: str) -> dict[str, float | None]:
+            rewards = dict(curves.points(f"{HELD_OUT}/{scope}reward"))
+            return {"reward_before": rewards.get(0), "reward_after": rewards[max(rewards)] if any(rewards) else None}
+
+        environments = {name: ends(f"{name}/") for name in curves.environments}
+        return {"complete": False, "steps": self._last_step, **ends(""), "environments": environments}
 
     def episode_files(self) -> list[EpisodeFile]:
         named = ((path, _EPISODE_FILE.fullmatch(path.name)) for path in sorted(self._folder.episodes.glob("*.jsonl")))

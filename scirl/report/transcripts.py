@@ -47,6 +47,7 @@ class Transcripts:
             "environment": _name(entry.environment),
             "task": _name(entry.task_id),
             "stop": _name(entry.stop_reason),
+            "leftOut": _name(episode.get("left_out") or ""),
             "reward": entry.reward,
             "answer": self._text(episode.get("answer")),
             "error": self._text(episode.get("error")),

@@ -12,12 +12,20 @@ function mathElement(tree) {
   return mathml(MATH_TAGS.has(tag) ? tag : "mrow", kept, children.map(mathElement));
 }
 
+// A column named dv_dt is a derivative.
+function targetElement(name) {
+  const symbol = (text) => mathml("mi", { class: text.length > 1 && "target" }, text);
+  const differential = (text) => mathml("mrow", {}, mathml("mi", { mathvariant: "normal" }, "d"), symbol(text));
+  const found = name.match(/^d([A-Za-z]\d*)_d([A-Za-z])$/);
+  return found ? mathml("mfrac", {}, found.slice(1).map(differential)) : symbol(name);
+}
+
 function equationLine(label, target, expression, otherwise) {
   const part = (...children) => mathml("math", { displaystyle: "true" }, children);
   const sign = (text, place) => text && mathml("mo", { form: place ? "infix" : "prefix" }, text);
   const body = expression?.terms
     ? [
-        part(mathml("mi", { class: "target" }, target), mathml("mo", { form: "infix" }, "=")),
+        part(targetElement(target), mathml("mo", { form: "infix" }, "=")),
         expression.terms.map(([text, tree], place) => part(sign(text, place), mathElement(tree))),
       ]
     : expression
@@ -75,7 +83,7 @@ function withMargin(truth, predicted) {
 
 function reactionPlots(plot, truth) {
   const styles = [{ name: "true", colour: -1, style: "broad" }, { name: "predicted", colour: 1, style: "dashed" }];
-  const grid = html("div", { class: "plots small" });
+  const grid = html("div", { class: truth.species.length > 4 ? "plots small" : "plots few" });
   const failure = html("p", { class: "callout warn" }, "The answer could not be simulated in this experiment.");
   const show = (place) => {
     const { times, values } = truth.experiments[place];
@@ -100,10 +108,11 @@ function reactionPlots(plot, truth) {
 
 function networks({ reactions, counts, places }) {
   const total = Object.values(counts).reduce((sum, count) => sum + count, 0);
-  const modifiers = (names) => names.join(", ") || "none";
-  const row = ({ state, text, modifiers: [real, given] }) => {
+  // Several reactions may share their reactants and products, each with modifiers of its own.
+  const modifiers = (variants) => variants.map((names) => names || "none").join(" | ");
+  const row = ({ state, text, variants: [real, given] }) => {
     const own = state === "extra" ? given : real;
-    const about = state === "modifiers" ? `modifiers: ${modifiers(given)}, in truth ${modifiers(real)}` : own.length > 0 && `modifiers: ${modifiers(own)}`;
+    const about = state === "modifiers" ? `modifiers: ${modifiers(given)}, in truth ${modifiers(real)}` : own.some(Boolean) && `modifiers: ${modifiers(own)}`;
     return html("li", {}, html("span", { class: `key ${state}` }, STATES[state]), html("code", {}, text), html("small", {}, about));
   };
   return [
@@ -112,7 +121,7 @@ function networks({ reactions, counts, places }) {
     note("Reactions match by their reactants and products.", places && " A square is a reaction, and a dotted line comes from its modifier."),
     html(
       "details",
-      { open: !places },
+      { open: !places || total <= 8 },
       html("summary", {}, total > reactions.length ? `The first ${reactions.length} of ${counted(total, "reaction")}` : counted(total, "reaction")),
       html("ul", { class: "reactions" }, reactions.map(row)),
     ),
@@ -122,7 +131,7 @@ function networks({ reactions, counts, places }) {
 function network(reactions, places, side) {
   const title = ["True", "Predicted"][side];
   const zoom = Math.max(1, Math.sqrt((places.species.length + reactions.length) / 28));
-  const [width, height] = [440 * zoom, 300 * zoom];
+  const [width, height] = [440 * zoom, places.species.length + reactions.length > 8 ? 300 * zoom : 190];
   const place = ([x, y]) => [44 + x * (width - 88), 20 + y * (height - 40)];
   const label = (name) => (name.length > 11 ? `${name.slice(0, 10)}…` : name);
   const species = new Map(places.species.map(([name, at]) => [name, { at: place(at), reach: [Math.max(11, 6 + 3.4 * label(name).length), 11] }]));

@@ -6,6 +6,7 @@ const PYTHON =
 const TOKENS = ["comment", "string", "keyword", "number"];
 const FOLDED_LINES = 16;
 const IS_SEARCH = DATA.episodes.some((episode) => episode.step > 1);
+const IS_REPEATED = DATA.episodes.some((episode) => episode.repeat > 1);
 const textAt = (place) => DATA.texts[place] ?? "";
 
 function highlighted(source) {
@@ -86,7 +87,7 @@ function transcript(messages) {
 function placeOf(episode) {
   const step = `${DATA.stepName.toLowerCase()} ${episode.step}`;
   if (episode.phase in PHASES) return `${PHASES[episode.phase]}, ${step}`;
-  return [IS_SEARCH && step, `repeat ${episode.repeat}`].filter(Boolean).join(", ");
+  return [IS_SEARCH && step, IS_REPEATED && `repeat ${episode.repeat}`].filter(Boolean).join(", ");
 }
 
 function episodeView(episode) {
@@ -95,11 +96,14 @@ function episodeView(episode) {
   const counts = Object.fromEntries(Object.entries(episode.counts).filter(([, count]) => count));
   const headlines = ["test/nmse", "ood/nmse", "nmse", "reaction_f1"].filter((name) => name in episode.metrics);
   const ending = episode.stop === "answered" ? "good" : episode.stop === "lost" ? "bad" : "warn";
+  const badge = (text, tone = "") => text && html("span", { class: `badge ${tone}` }, text);
+  const leftOut = episode.leftOut && `not trained on: ${words(episode.leftOut)}`;
+  const badges = [badge(episode.environment), badge(placeOf(episode)), badge(words(episode.stop), ending), badge(leftOut, "warn")];
   return [
     html(
       "header",
       {},
-      html("div", { class: "title" }, html("h3", {}, episode.task), [episode.environment, placeOf(episode)].map((text) => html("span", { class: "badge" }, text)), html("span", { class: `badge ${ending}` }, words(episode.stop))),
+      html("div", { class: "title" }, html("h3", {}, episode.task), badges),
       html("div", { class: "score" }, html("small", {}, "reward"), html("b", {}, episode.reward?.toFixed(3) ?? "none")),
     ),
     pairs("facts", [...headlines.map((name) => [name, figure(episode.metrics[name], 3)]), ...numbers(counts, words)]),

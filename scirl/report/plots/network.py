@@ -49,6 +49,7 @@ def _compared(key: _Key, true: Sequence[Reaction], predicted: Sequence[Reaction]
         "reactants": key[0],
         "products": key[1],
         "modifiers": [sorted({name for each in side for name in each.modifiers}) for side in (true, predicted)],
+        "variants": [sorted({", ".join(sorted(each.modifiers)) for each in side}) for side in (true, predicted)],
     }
 
 

@@ -12,7 +12,7 @@ from scirl.envs.equations.skeletons import within_sympy
 DIGITS = 4
 
 Tree = list[Any]
-"""A tag, its attributes, and then its children: trees and text. The page builds elements from it, and parses nothing."""
+"""A tag, its attributes, and then its children: trees and text. The page builds elements from it."""
 
 
 @within_sympy()
@@ -20,12 +20,21 @@ def typeset(text: str, places: Sequence[str], names: Sequence[str]) -> dict[str,
     """`text` is over `places`, which are shown as `names`."""
     symbols = {sympy.Symbol(place, real=True): sympy.Symbol(name) for place, name in zip(places, names, strict=True)}
     expression = parse_law(text, places).xreplace(symbols)
-    expression = expression.xreplace({number: _short(number) for number in expression.atoms(sympy.Float)})
-    terms = []
-    for place, term in enumerate(expression.as_ordered_terms()):  # apart, so that a long sum can wrap
+    # A fit's 2.5 and a law's 5/2 should look alike, and so sort alike.
+    numbers = expression.atoms(sympy.Float) | {each for each in expression.atoms(sympy.Rational) if each.q in (2, 4)}
+    expression = expression.xreplace({number: _short(number) for number in numbers})
+    expression = expression.replace(lambda part: part.is_Pow and part.exp == 0.5, lambda part: sympy.sqrt(part.base))
+    terms = []  # apart, so that a long sum can wrap
+    for place, term in enumerate(sorted(expression.as_ordered_terms(), key=_shape)):
         negative = term.could_extract_minus_sign()
         terms.append(["\N{MINUS SIGN}" if negative else "+" if place else "", _tree(-term if negative else term)])
     return {"terms": terms, "text": sympy.sstr(expression, full_prec=False)}
+
+
+def _shape(term: Any) -> tuple[int, str]:
+    """Simple terms first, whatever their coefficients, so that an answer lines up with the law."""
+    rest = term.as_coeff_Mul()[1]
+    return sympy.count_ops(rest), str(rest)
 
 
 def _short(number: Any) -> Any:
