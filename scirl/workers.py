@@ -146,7 +146,7 @@ class WorkerPool:
 
         Named as "package.module:function", it is imported by the worker alone.
         The deadline is in CPU time, which a loaded machine does not use up; importing the function is not counted.
-        Calls with the same `key` prefer the same worker, so that they find what it has cached.
+        Calls with the same `key` prefer the same worker, and go first in its queue, to find what it has cached.
         Raises `CallError` for a crash or hang, any `ScirlError` that the function raises, and `ServiceError` for a
         failure of ours: another exception, or a worker that cannot start, is killed or is starved of CPU.
         """
@@ -189,9 +189,16 @@ class WorkerPool:
         with self._lock:
             self._served += 1
             if slot in self._slots and self._waiting:
-                slot.inbox.put(self._waiting.popleft())
+                slot.inbox.put(self._take_waiting(set(slot.keys) - {None}))
             elif slot in self._slots:
                 self._idle.append(slot)
+
+    def _take_waiting(self, cached: set[Hashable]) -> _Call:
+        """In strict order, a long queue would push a key's work out of the worker's caches between any two calls."""
+        index = next((index for index, call in enumerate(self._waiting) if call.key in cached), 0)
+        call = self._waiting[index]
+        del self._waiting[index]
+        return call
 
 
 class _Slot:

@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -103,6 +104,12 @@ async def test_calls_with_one_key_return_to_one_worker(make_pool):
     homes = await asyncio.gather(*(pool.run(jobs.nap, 0.1, cpu_seconds=5, key=key) for key in "ab"))
     assert homes[0] != homes[1]
     assert [await pool.run(os.getpid, cpu_seconds=5, key=key) for key in "abba"] == [*homes, *homes[::-1]]
+
+
+async def test_a_queued_call_whose_key_the_worker_knows_goes_first(make_pool):
+    pool, keys = make_pool(), ["a", "b", None, "c", None, "b", "a"]
+    times = await asyncio.gather(*(pool.run(time.monotonic_ns, cpu_seconds=5, key=key) for key in keys))
+    assert sorted(range(len(keys)), key=times.__getitem__) == [0, 6, 1, 5, 2, 3, 4]
 
 
 async def test_a_cancelled_call_does_not_run_and_a_queued_one_reports_its_wait(make_pool):
