@@ -17,6 +17,7 @@ import psutil
 from scirl.training.run_folder import RunFolder
 
 QUICKSTART = Path(__file__).parents[1] / "launch" / "quickstart.sh"
+ENVIRONMENTS = ("equations", "reactions")
 SAMPLE_SECONDS = 5
 
 
@@ -43,16 +44,20 @@ def measure(command: list[str]) -> dict[str, float]:
     return {"minutes": (time.monotonic() - started) / 60, "gib": peak / 2**30}
 
 
+def series(run: RunFolder, key: str) -> tuple[list[int], list[float]]:
+    rows = [row for row in run.read_metrics() if key in row]
+    return [row["step"] for row in rows], [row[key] for row in rows]
+
+
 def plot(runs: dict[int, RunFolder], path: Path) -> None:
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(9, 3.2), layout="constrained")
-    panels = {"held_out/reward": "Held-out tasks", "train/reward": "Training batches"}
-    for axes, (key, title) in zip(figure.subplots(1, 2, sharey=True), panels.items(), strict=True):
-        for seed, run in runs.items():
-            steps, rewards = zip(*((row["step"], row[key]) for row in run.read_metrics() if key in row), strict=True)
-            axes.plot(steps, rewards, marker=".", linewidth=1.2, label=f"seed {seed}")
-        axes.set(title=title, xlabel="GRPO step", ylim=(0, 1))
+    for axes, name in zip(figure.subplots(1, 2, sharey=True), ENVIRONMENTS, strict=True):
+        for number, (seed, run) in enumerate(runs.items()):
+            axes.plot(*series(run, f"train/{name}/reward"), color=f"C{number}", linewidth=0.8, alpha=0.35)
+            axes.plot(*series(run, f"held_out/{name}/reward"), color=f"C{number}", marker="o", label=f"seed {seed}")
+        axes.set(title=f"{name}: held out, and training batches (faint)", xlabel="GRPO step", ylim=(0, 1))
         axes.spines[["top", "right"]].set_visible(False)
     figure.axes[0].set_ylabel("mean reward")
     figure.axes[0].legend(frameon=False)
@@ -67,7 +72,7 @@ def main() -> None:
     options = parser.parse_args()
 
     runs = {seed: RunFolder(options.out / f"seed{seed}") for seed in options.seeds}
-    table = ["| Seed | Before GRPO | After | Rise | Ratio | Minutes | Peak GiB |", "|---|---|---|---|---|---|---|"]
+    table = ["| Seed | Equations | Reactions | Both | Rise | Ratio | Minutes | Peak GiB |", "|---" * 8 + "|"]
     for seed, run in runs.items():
         record = options.out / f"seed{seed}.json"
         if not record.exists():
@@ -76,8 +81,10 @@ def main() -> None:
             record.write_text(json.dumps(measure(["bash", str(QUICKSTART), f"seed={seed}", "--out", str(run.root)])))
         cost, summary = json.loads(record.read_text()), json.loads(run.summary.read_text())
         before, after = summary["reward_before"], summary["reward_after"]
+        parts = [*(summary["environments"][name] for name in ENVIRONMENTS), summary]
+        rewards = " | ".join(f"{part['reward_before']:.3f} to {part['reward_after']:.3f}" for part in parts)
         table.append(
-            f"| {seed} | {before:.3f} | {after:.3f} | {after - before:+.3f} | {after / before:.1f} "
+            f"| {seed} | {rewards} | {after - before:+.3f} | {after / before:.1f} "
             f"| {cost['minutes']:.1f} | {cost['gib']:.1f} |"
         )
     print("\n".join(table))

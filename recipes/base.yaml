@@ -15,12 +15,19 @@ generated_tasks:  # used where data.train_files or data.val_files is null
   difficulty: starter  # or any of [easy, medium, hard]
   noise: 0.0
   hold_out_skeletons: false
-  reactions: [2, 50]
+  reactions: [2, 50]  # the fewest and the most in a network, or starter
+mixture: {}  # shares of a batch, such as {equations: 2, reactions: {easy: 1, hard: 1}}. Empty: all tasks alike
+curriculum:  # favours tasks whose groups still differ in reward
+  enable: false
+  floor: 0.1
+  spread: 0.05
+  memory: 0.5
 new_model:  # built when actor_rollout_ref.model.path is null
   vocab_size: 1024  # at most
   config: {}
 warm_start:
   transcripts: 0
+  files: []
   epochs: 1
   batch_size: 32
   lr: 1.0e-5
@@ -33,6 +40,7 @@ groups:
   max_lost_share: 0.25
   patience: 3
   leave_out_void: false
+  leave_out_overlong: false
 sandbox:
   urls: []
   memory_mb: 1024
@@ -89,7 +97,7 @@ reward:
 trainer:
   project_name: scirl
   experiment_name: run
-  logger: [console, file]
+  logger: [console, file, tensorboard]
   total_epochs: 1000000  # so that total_training_steps decides
   total_training_steps: 60
   save_freq: 20

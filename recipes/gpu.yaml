@@ -30,5 +30,5 @@ actor_rollout_ref:
     gpu_memory_utilization: 0.6
     val_kwargs: {do_sample: true, temperature: 0.7}
 trainer:
-  logger: [console, file, wandb]
+  logger: [console, file, tensorboard, wandb]
   max_actor_ckpt_to_keep: 2

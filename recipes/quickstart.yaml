@@ -1,10 +1,12 @@
-# A small Qwen3 model built from nothing, on a laptop, offline.
+# A small Qwen3 model built from nothing, on a laptop, offline, for both environments.
 defaults:
   - cpu
   - _self_
 
+generated_tasks: {held_out: 192, environments: [equations, reactions], reactions: starter}
 environments:
   equations: {brief: true}
+  reactions: {hidden_experiments: 2, perturbed_rounds: 0, fit_effort: 0.02}
 new_model:
   config:
     model_type: qwen3
@@ -18,7 +20,7 @@ new_model:
     tie_word_embeddings: true
 warm_start:
   transcripts: 1536
-  epochs: 8
+  epochs: 5
   batch_size: 8
   lr: 3.0e-3
 limits:
@@ -30,7 +32,7 @@ limits:
 data:
   train_batch_size: 8
   max_prompt_length: 512
-  max_response_length: 256
+  max_response_length: 448
 actor_rollout_ref:
   model:
     use_remove_padding: false  # without flash-attn, attention over packed episodes costs their total length squared
@@ -47,4 +49,4 @@ trainer:
   experiment_name: quickstart
   total_training_steps: 40
   save_freq: 10
-  test_freq: 10
+  test_freq: 20

@@ -9,6 +9,8 @@ from launch_support import Launch
 from local_slurm import local_slurm
 from scirl.sandbox.client import HttpSandbox
 from scirl.sandbox.server import embedded_server
+from scirl.training.run_folder import RunFolder
+from training_support import Command
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
 settings.load_profile("seeded")
@@ -42,3 +44,11 @@ def launch(tmp_path, request):
     launch = Launch(tmp_path, request.getfixturevalue("slurm").variables if uses_slurm else None)
     yield launch
     launch.end()
+
+
+@pytest.fixture(scope="session")
+def smoke(tmp_path_factory):
+    run = RunFolder(tmp_path_factory.mktemp("training") / "my run")
+    command = Command(run)
+    assert command.finish() == 0, command.output
+    return run, command

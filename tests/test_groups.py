@@ -1,8 +1,8 @@
 import pytest
 
-from scirl.agent import Episode
+from scirl.agent import Episode, LeftOut, StopReason
 from scirl.errors import ScirlError
-from scirl.training.groups import LossWatch, batch_metrics, trainable
+from scirl.training.groups import LossWatch, batch_metrics, no_signal, reasons_to_leave_out, trainable
 from scirl.training.settings import Groups
 
 SETTINGS = Groups(max_lost_share=0.25, patience=3, leave_out_void=False)
@@ -42,3 +42,28 @@ def test_only_losses_that_keep_happening_stop_the_run():
         watch.record(batch, usable=1)
     with pytest.raises(ScirlError, match=r"3 batches in a row .* The sandbox is down"):
         watch.record(bad, usable=1)
+
+
+def overlong(group):
+    return played(group, 0.0).model_copy(update={"stop_reason": StopReason.TOKEN_LIMIT})
+
+
+def test_a_group_is_judged_by_what_is_left_of_it():
+    settings = SETTINGS.model_copy(update={"leave_out_overlong": True})
+    episodes = [played("a"), played("a"), overlong("a"), played("b"), played("b", 0.1), played("c"), overlong("c")]
+    reasons = ["tied", "tied", "overlong", None, None, "alone", "overlong"]
+    assert reasons_to_leave_out(episodes, settings, 3, without_ties=True) == reasons
+    assert reasons_to_leave_out(episodes, SETTINGS, 3, without_ties=True) == [None] * 7
+
+
+def test_batches_that_are_all_overlong_stop_the_run():
+    watch = LossWatch(SETTINGS.model_copy(update={"leave_out_overlong": True, "patience": 1}))
+    with pytest.raises(ScirlError, match="leave_out_overlong=false"):
+        watch.record([overlong("a")] * 2, usable=0)
+
+
+@pytest.mark.parametrize(("reward", "advice"), [(0, "warm start"), (0.4, "temperature"), (1, "harder")])
+def test_the_advice_on_ties_depends_on_where_they_lie(reward, advice):
+    tied = [played(group, reward).model_copy(update={"left_out": LeftOut.TIED}) for group in "aabb"]
+    assert f"drew 2 groups and every one tied, 2 of them at a reward of {reward}" in str(no_signal(tied))
+    assert advice in str(no_signal(tied))

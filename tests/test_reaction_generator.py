@@ -18,6 +18,7 @@ from scirl.data_prep.reactions.network_sbml import write_network
 from scirl.data_prep.reactions.screening import end_time, idle_reactions
 from scirl.data_prep.reactions.sedml_writing import write_sedml
 from scirl.data_prep.reactions.shapes import shape_digest, shapes
+from scirl.data_prep.reactions.starter import generate_starter_reaction_tasks
 from scirl.envs.reactions.problem import ReactionProblem
 from scirl.errors import ScirlError
 from scirl.sbml.experiment import Experiment
@@ -200,3 +201,22 @@ def test_decontamination_goes_by_source_and_by_shape():
     assert [kept.id for kept in decontaminated(training, [benchmark], tally)] == ["clean"]
     assert tally.removed == {"same shape": "test", "same source": "test"}
     assert {mark.partition(":")[0] for mark in fingerprints(benchmark)} == {"id", "shape"}
+
+
+def test_the_starter_set_has_twelve_networks_and_its_streams_share_no_task():
+    train, again, held_out = (list(generate_starter_reaction_tasks(60, 0, name)) for name in ("train", "train", "val"))
+    assert [task.to_record() for task in train] == [task.to_record() for task in again]
+    assert not {str(task.payload) for task in train} & {str(task.payload) for task in held_out}
+
+    def reactions(task):
+        document = read_sbml(ReactionProblem.from_task(task).truth)
+        return frozenset(
+            tuple(
+                tuple(each.getSpecies() for each in side)
+                for side in (one.getListOfReactants(), one.getListOfProducts())
+            )
+            for one in document.getModel().getListOfReactions()
+        )
+
+    networks = set(map(reactions, train + held_out))
+    assert (len(networks), set(map(len, networks))) == (12, {3})

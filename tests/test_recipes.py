@@ -10,7 +10,7 @@ from scirl import machine
 from scirl.errors import ScirlError
 from scirl.training import pipeline, resources
 from scirl.training.preflight import planned_steps
-from scirl.training.recipes import load_recipe, recipe_names
+from scirl.training.recipes import load_recipe, preset_names, recipe_names
 from scirl.training.settings import Settings
 from support import SCIRL, SHARED, needs_shared
 
@@ -26,6 +26,31 @@ def test_each_recipe_passes_our_checks_and_verls(name):
     config = load_recipe(name)
     assert pipeline.check(config).limits.turns == config.actor_rollout_ref.rollout.multi_turn.max_assistant_turns
     validate_config(config, use_reference_policy=False, use_critic=False)
+
+
+@pytest.mark.parametrize("preset", preset_names())
+@pytest.mark.parametrize("name", ["quickstart", "qwen3_30b"])
+def test_each_preset_composes_and_sets_only_keys_that_exist(name, preset):
+    from verl.utils.config import omega_conf_to_dataclass, validate_config
+
+    config = load_recipe(name, [f"preset={preset}"])
+    pipeline.check(config)
+    validate_config(config, use_reference_policy=False, use_critic=False)
+    omega_conf_to_dataclass(config.actor_rollout_ref.actor)
+    assert config != load_recipe(name)
+
+
+def test_presets_combine_follow_the_batch_size_and_yield_to_overrides():
+    config = load_recipe("qwen3_30b", ["actor_rollout_ref.model.lora_rank=8", "preset=[gspo,lora,async]"])
+    actor = config.actor_rollout_ref.actor
+    assert (actor.policy_loss.loss_mode, config.trainer.v1.trainer_mode) == ("gspo", "colocate_async")
+    assert (config.actor_rollout_ref.model.lora_rank, actor.ppo_mini_batch_size) == (8, 8)
+
+
+@pytest.mark.parametrize(("names", "reason"), [("drgrpo", "Use async, dapo, dr_grpo"), ("[dapo,gspo]", "Choose one")])
+def test_presets_that_are_unknown_or_clash_are_refused(names, reason):
+    with pytest.raises(ScirlError, match=reason):
+        load_recipe("smoke", [f"preset={names}"])
 
 
 def test_a_dry_run_prints_the_resolved_config_and_writes_nothing(tmp_path):
@@ -99,7 +124,13 @@ def test_a_yaml_recipe_builds_on_a_shipped_one_and_is_checked_too(tmp_path):
         ("sandbox.urls=localhost:80", "not a sandbox URL"),
         ("data.max_response_length=5000", "ppo_max_token_len_per_gpu to 5512"),
         ("warm_start.transcripts=0", "Raise warm_start.transcripts"),
-        ("algorithm.filter_groups.enable=true", "for ever"),
+        ("trainer.v1.sampler.sync_refill_failed_groups=true", "for ever"),
+        ("algorithm.filter_groups.metric=acc", "must stay reward"),
+        ("preset=dappo", "Use async, dapo, dr_grpo"),
+        ("preset=[dapo,gspo]", "each set the loss"),
+        ("mixture.equations=-1", "mixture.equations"),
+        ("mixture={equations:0,reactions:{easy:0}}", "one weight must be positive"),
+        ("curriculum.floor=0", "curriculum.floor=0"),
         ("reward.custom_reward_function.path=mine.py", "the environment gives the reward"),
         ("+limits.turns=9", "Set actor_rollout_ref.rollout.multi_turn.max_assistant_turns"),
         ("+trainer.remove_previous_ckpt_in_save=true", "Set trainer.max_actor_ckpt_to_keep"),

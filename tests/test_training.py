@@ -8,7 +8,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import uuid
 from collections import Counter
 from contextlib import suppress
 
@@ -25,56 +24,9 @@ from hub_server import TOKEN, mock_hub
 from scirl.data_prep.task_files import TaskFile
 from scirl.training.run_folder import RunFolder, read_episodes
 from support import SCIRL, fake_server, forward, health, long_test, served, until
+from training_support import EPOCH, PATIENCE, Command, tasks_played, training_rows, warm_started
 
 pytestmark = pytest.mark.slow
-
-
-PATIENCE = 900
-EPOCH = 4  # steps
-
-
-class Command:
-    """A running `scirl train smoke`, whose processes carry a mark in their environment."""
-
-    def __init__(self, run, *overrides, **variables):
-        self.mark = uuid.uuid4().hex
-        self.process = subprocess.Popen(
-            [SCIRL, "train", "smoke", f"data.train_max_samples={4 * EPOCH}", *overrides, "--out", run.root],
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            cwd=run.root.parent,
-            env=os.environ | variables | {"SCIRL_TEST_MARK": self.mark},
-        )
-
-    def finish(self):
-        try:
-            self.output = self.process.communicate(timeout=PATIENCE)[0]
-        finally:
-            self.process.kill()
-        return self.process.returncode
-
-    def descendants_at(self, text):
-        """Reads on to a line with this text."""
-        assert any(text in line for line in self.process.stdout)
-        return psutil.Process(self.process.pid).children(recursive=True)
-
-    def survivors(self, known=(), wait=0):
-        marked = []
-        for process in psutil.process_iter():
-            with suppress(psutil.Error):
-                if process.environ().get("SCIRL_TEST_MARK") == self.mark:
-                    marked.append(process)
-        _, alive = psutil.wait_procs([*marked, *known], timeout=wait)
-        return [process for process in alive if process.is_running() and process.status() != psutil.STATUS_ZOMBIE]
-
-
-@pytest.fixture(scope="module")
-def smoke(tmp_path_factory):
-    run = RunFolder(tmp_path_factory.mktemp("training") / "my run")
-    command = Command(run)
-    assert command.finish() == 0, command.output
-    return run, command
 
 
 @pytest.fixture
@@ -82,17 +34,9 @@ def copy_of_smoke(smoke, tmp_path):
     return RunFolder(shutil.copytree(smoke[0].root, tmp_path / "moved", symlinks=True))
 
 
-def training_rows(run):
-    return [row for row in run.read_metrics() if row["step"] > 0]
-
-
 def export(run, out, *options, **variables):
     arguments = [SCIRL, "export", run.root, "--out", out, *options]
     return subprocess.run(arguments, capture_output=True, text=True, timeout=PATIENCE, env=os.environ | variables)
-
-
-def tasks_played(run, step):
-    return sorted(episode.task_id for episode in read_episodes(run.episode_file("train", step)))
 
 
 def tasks_of_an_unbroken_run(run, steps):
@@ -144,6 +88,33 @@ def test_batches_mix_both_environments_and_reactions_are_learned_from(smoke):
     assert any(len({episode.reward for episode in group}) > 1 for _, group in groups)
     assert any(message["content"] == "Submitted." for episode in reactions for message in episode.messages)
     assert {episode.environment for episode in read_episodes(run.transcripts)} == {"equations", "reactions"}
+
+
+def test_each_environment_is_in_the_metrics_and_in_tensorboard(smoke):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    run, _ = smoke
+    board, rows = EventAccumulator(str(run.root / "tensorboard")).Reload(), run.read_metrics()
+    times = [f"time/{part}" for part in ("generation", "tools", "sandbox_queue", "scoring")]
+    shared = ["reward", "nmse", "turns", "stop/answered", "malformed_call_rate", "lost", *times]
+    for environment, kind in itertools.product(("equations", "reactions"), ("train", "held_out")):
+        prefix = f"{kind}/{environment}/"
+        terms = {key.removeprefix(prefix) for row in rows for key in row if key.startswith(f"{prefix}term/")}
+        assert terms
+        for key in (prefix + name for name in (*shared, *terms, *["tied_group_rate", "left_out"] * (kind == "train"))):
+            logged = {row["step"]: row[key] for row in rows if key in row}
+            assert logged == pytest.approx({event.step: event.value for event in board.Scalars(key)}, rel=1e-5)
+        for row in (row for row in rows if f"{prefix}reward" in row):
+            played = read_episodes(run.episode_file(kind, row["step"]))
+            rewards = [episode.reward for episode in played if episode.environment == environment]
+            assert row[f"{prefix}reward"] == pytest.approx(sum(rewards) / len(rewards))
+    assert all(0 < row["train/time/update"] < row["timing_s/step"] for row in training_rows(run))
+
+
+def test_it_ends_by_pointing_at_the_model_and_the_report(smoke):
+    run, command = smoke
+    assert set(command.output.splitlines()[-2:]) == {f"Model: {run.export}", f"Report: {run.root / 'report.html'}"}
+    assert (run.root / "report.html").stat().st_size > 10_000
 
 
 def test_the_export_loads_and_holds_the_last_step(smoke):
@@ -353,9 +324,7 @@ async def test_lost_episodes_are_left_out_and_an_outage_stops_the_run(copy_of_sm
 @long_test
 @pytest.mark.parametrize("mode", ["sync", "colocate_async"])
 async def test_sigusr1_saves_the_step_under_way_and_the_same_command_finishes(smoke, tmp_path, mode):
-    run = RunFolder(tmp_path / "run")
-    shutil.copytree(smoke[0].warm_model, run.warm_model)
-    shutil.copy(smoke[0].config, run.config)
+    run = warm_started(smoke, tmp_path)
     same = [f"trainer.v1.trainer_mode={mode}", "trainer.total_training_steps=4", "trainer.save_freq=100"]
     same += ["trainer.test_freq=2", "trainer.val_before_train=false"]
     command = Command(run, *same)
@@ -399,9 +368,7 @@ async def test_a_trainer_that_hangs_is_failed_with_where_it_was(copy_of_smoke):
 def test_two_ranks_export_what_verls_own_merger_finds(smoke, tmp_path, lora_rank):
     from peft import LoraConfig, get_peft_model
 
-    run = RunFolder(tmp_path / "run")
-    shutil.copytree(smoke[0].warm_model, run.warm_model)
-    shutil.copy(smoke[0].config, run.config)
+    run = warm_started(smoke, tmp_path)
     overrides = ["trainer.n_gpus_per_node=2", f"actor_rollout_ref.model.lora_rank={lora_rank}", "trainer.test_freq=-1"]
     command = Command(run, *overrides, "trainer.val_before_train=false", "actor_rollout_ref.actor.optim.lr=2e-3")
     assert command.finish() == 0, command.output

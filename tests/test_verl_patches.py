@@ -127,6 +127,35 @@ def test_the_sampler_gives_up_on_a_prompt_that_never_leaves_running(tmp_path, mo
         buffer.sample(global_steps=1, partition_id="train", batch_size=1)
 
 
+def test_verls_trainer_still_calls_what_our_hooks_override():
+    from verl.trainer.ppo.v1 import trainer_base
+
+    source = inspect.getsource(trainer_base)
+    for line in (
+        "self.logger = Tracking(",
+        "self._init_dataloader()",
+        "self._validate()",
+        "self._compute_metrics(batch, metrics, self.timing_raw, global_steps=",
+        "iter(self.train_dataloader)",
+        "self.train_dataloader.state_dict()",
+        "self.train_dataloader.load_state_dict(",
+    ):
+        assert line in source
+
+
+def test_an_asynchronous_group_that_failed_is_handed_over_not_replaced(tmp_path, monkeypatch):
+    failed = {"train": {"uid": {"is_prompt": True, "status": "failure", "global_steps": 1}}}
+    monkeypatch.setattr(sampler.tq, "kv_list", lambda: failed)
+    arguments = {"trainer_mode": "colocate_async", "trainer_config": {}, "sampler_kwargs": {}}
+    arguments |= {"max_off_policy_threshold": 4, "max_off_policy_strategy": "wait"}
+    verls = ReplayBufferAsync(**arguments)
+    ours = sampler.AsyncEpisodeSampler(load_recipe("smoke"), RunFolder(tmp_path), **arguments)
+    for buffer in (verls, ours):
+        buffer._sync_metadata_from_transfer_queue()
+    assert (verls.failure_keys["train"], verls.finished_keys["train"]) == ({"uid"}, set())
+    assert (ours.failure_keys["train"], ours.finished_keys["train"]) == (set(), {"uid"})
+
+
 def test_ray_makes_no_cloud_probe(tmp_path, monkeypatch):
     from ray._common.usage import usage_lib
 

@@ -1,7 +1,7 @@
 """The core that training, evaluation and discovery share."""
 
 from scirl.agent.environment import Environment, EnvironmentOptions, Score, Tool
-from scirl.agent.episode import Episode, StopReason
+from scirl.agent.episode import Episode, LeftOut, StopReason
 from scirl.agent.loop import Limits, run_episode
 from scirl.agent.policy import Message, Policy, TokenBudget, ToolCall, ToolSchema, Turn
 from scirl.agent.sandbox import Execution, Sandbox
@@ -12,6 +12,7 @@ __all__ = [
     "EnvironmentOptions",
     "Episode",
     "Execution",
+    "LeftOut",
     "Limits",
     "Message",
     "Policy",

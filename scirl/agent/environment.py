@@ -67,6 +67,11 @@ class Environment(ABC):
     """
 
     Options: ClassVar[type[EnvironmentOptions]] = EnvironmentOptions
+    logged: ClassVar[Mapping[str, str] | None] = None
+    """From a name in the training logs to a key of the score's metrics. None logs them all, as `score/KEY`.
+
+    A name that starts with `nmse` gets the median, and any other the mean.
+    """
 
     def __init__(self, task: Task, sandbox: Sandbox) -> None:
         self.task = task
@@ -76,6 +81,11 @@ class Environment(ABC):
     def create(cls, task: Task, sandbox: Sandbox, options: Any) -> "Environment":
         """Override this to use `options`, an instance of `Options`."""
         return cls(task, sandbox)
+
+    @classmethod
+    def difficulty(cls, task: Task) -> str | None:
+        """A label by which a mixture can weigh tasks."""
+        return None
 
     @abstractmethod
     def opening_messages(self) -> list[Message]: ...

@@ -17,6 +17,17 @@ class StopReason(StrEnum):
     """To a failure of ours. The episode has no reward."""
 
 
+class LeftOut(StrEnum):
+    """Why training took no gradient from an episode."""
+
+    LOST = "lost"
+    VOID = "void"
+    OVERLONG = "overlong"
+    ALONE = "alone"
+    TIED = "tied"
+    SURPLUS = "surplus"
+
+
 class Counts(BaseModel):
     turns: int = 0
     tool_calls: int = 0
@@ -42,9 +53,10 @@ class Episode(BaseModel):
     metrics: dict[str, float | None] = {}
     counts: Counts = Counts()
     timings: dict[str, float] = {}
-    """Seconds spent on `policy`, `tools` and `scoring`."""
+    """Seconds spent on `policy`, `tools` and `scoring`, and those of the last two that were spent in a `queue`."""
     group: str | None = None
     """In training, the rollouts that are compared with each other share this."""
+    left_out: LeftOut | None = None
 
     @property
     def lost(self) -> bool:

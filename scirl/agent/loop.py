@@ -1,5 +1,6 @@
 """The one episode loop."""
 
+import functools
 import logging
 import time
 from collections.abc import AsyncIterator
@@ -73,7 +74,7 @@ class _Play:
         self.limits = limits
         self.messages: list[Message] = []
         self.counts = Counts()
-        self.timings = {"policy": 0.0, "tools": 0.0, "scoring": 0.0}
+        self.timings = {"policy": 0.0, "tools": 0.0, "scoring": 0.0, "queue": 0.0}
         self.deadline = time.monotonic() + limits.episode_seconds
         self.latest_deadline = self.deadline + limits.episode_seconds
 
@@ -107,7 +108,9 @@ class _Play:
                 self.messages.append({"role": "user", "content": content})
         return limit, None
 
-    def _give_back(self, seconds: float) -> None:
+    def _give_back(self, part: str, seconds: float) -> None:
+        if part != "policy":
+            self.timings["queue"] += seconds
         self.deadline = min(self.deadline + seconds, self.latest_deadline)
 
     def _seconds_left(self) -> float:
@@ -150,7 +153,7 @@ class _Play:
         """Work in flight is never cancelled at a limit: only its reply shows whether the model or a service is slow."""
         started = time.monotonic()
         try:
-            async with patience(max(seconds, 0) + self.limits.grace_seconds, self._give_back):
+            async with patience(max(seconds, 0) + self.limits.grace_seconds, functools.partial(self._give_back, part)):
                 yield
         except TimeoutError:
             raise ServiceError(

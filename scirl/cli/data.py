@@ -104,3 +104,29 @@ def check(
     report = check_tasks(read_tasks(tasks, target, options=TableOptions(decimal=decimal)))
     print(json.dumps(report.as_json()) if as_json else report.as_text())
     raise typer.Exit(0 if report.is_sound else 1)
+
+
+@app.command()
+def transcripts(
+    runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Folders of `scirl eval`, finished or not.")],
+    out: Annotated[Path, typer.Option(metavar="FILE.jsonl", help="The file to write, for warm_start.files.")],
+    min_reward: Annotated[float, typer.Option(help="Leave out episodes that earned less.")] = 0.5,
+    per_task: Annotated[int | None, typer.Option(metavar="N", min=1, help="Keep only each task's best N.")] = None,
+    keep_mistakes: Annotated[
+        bool, typer.Option("--keep-mistakes", help="Keep episodes with a malformed call or a void turn.")
+    ] = False,
+    keep_reasoning: Annotated[bool, typer.Option("--keep-reasoning", help="Keep the teacher's reasoning.")] = False,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an existing file.")] = False,
+) -> None:
+    """Turn the best episodes of evaluations into warm-start data."""
+    from scirl.data_prep.notes import counted
+    from scirl.errors import ScirlError
+    from scirl.evaluation.transcripts import Selection, convert, describe
+
+    out = out.expanduser()
+    if out.is_dir() or (out.exists() and not overwrite):
+        raise ScirlError(f"{out} already exists. Name a new file, or replace a file with --overwrite.")
+    count, passed_over = convert(runs, out, Selection(min_reward, per_task, keep_mistakes, keep_reasoning))
+    print(f"Wrote {counted(count, 'transcript')} to {out}")
+    if passed_over:
+        print(f"Left out: {describe(passed_over)}.")

@@ -1,5 +1,6 @@
 """A progress bar, and a line per step."""
 
+import re
 from typing import Any, Self
 
 from rich.console import Console
@@ -59,7 +60,13 @@ class TerminalProgress:
                 f"  {metrics['timing_s/step']:.1f} s{_lost(metrics['train/lost'])}"
             )
         if "held_out/reward" in metrics:
-            self.note(f"{label}  held-out reward {metrics['held_out/reward']:.3f}{_lost(metrics['held_out/lost'])}")
+            self.note(f"{label}  held-out reward {_held_out(metrics)}{_lost(metrics['held_out/lost'])}")
+
+
+def _held_out(metrics: dict[str, Any]) -> str:
+    found = filter(None, map(re.compile(r"held_out/([^/]+)/reward").fullmatch, metrics))
+    each = [f"  {match[1]} {metrics[match[0]]:.3f}" for match in found]
+    return f"{metrics['held_out/reward']:.3f}{''.join(each) if len(each) > 1 else ''}"
 
 
 def _lost(count: float) -> str:

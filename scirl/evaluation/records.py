@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 
-from scirl.agent import Episode
+from scirl.agent import Episode, ToolSchema
 from scirl.agent.chat_policy import Usage
 
 
@@ -23,6 +23,7 @@ class Record(Episode):
     usage: Usage = Field(default_factory=Usage)
     tool_calls: str | None = None
     """How a language model was told of the tools: `native` or `text`."""
+    tools: list[ToolSchema] = Field(default_factory=list)
     goal: float | None = None
     candidates: list[Candidate] = Field(default_factory=list)
 

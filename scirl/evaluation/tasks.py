@@ -17,6 +17,7 @@ from scirl.data_prep.importers.sr_scientist import is_sr_scientist, read_sr_scie
 from scirl.data_prep.notes import printable, some
 from scirl.data_prep.reactions.scigym import is_scigym, read_scigym
 from scirl.data_prep.sources import read_tasks
+from scirl.data_prep.transcript_files import task_digest
 from scirl.envs.equations import EquationProblem
 from scirl.envs.equations.problem import SPLITS
 from scirl.errors import ScirlError
@@ -31,6 +32,8 @@ class TaskLabel(BaseModel):
     digest: str
     discipline: str | None = None
     splits: list[str] = []
+    benchmark: bool = False
+    """Read from LLM-SRBench's or SciGym's own files."""
 
 
 @dataclass(frozen=True)
@@ -51,12 +54,13 @@ def load_entries(
     entries: dict[str, Entry] = {}
     for path in (path.expanduser() for path in paths):
         rows = _benchmark_rows(path, sources)
+        benchmark = bool(rows) or (path.exists() and (is_llm_srbench(path) or is_scigym(path)))
         for number, task in enumerate(_read(path, target, sources)):
             if task.id in entries:
                 raise ScirlError(
                     f"Two tasks are named {printable(task.id)}; one is in {path}. Rename it or leave it out."
                 )
-            label = _label(task)
+            label = _label(task, benchmark)
             place = rows[number] if rows else (len(entries), label.discipline, task.payload.get("law"))
             entries[task.id] = Entry(task, label, *place)
             if number + 1 == first:
@@ -128,15 +132,12 @@ def _benchmark_rows(path: Path, sources: Sequence[str]) -> list[tuple[int, str, 
     return [(index, *row) for index, row in enumerate(rows) if is_wanted(row[0], sources)]
 
 
-def _label(task: Task) -> TaskLabel:
-    record = task.to_record()
-    digest = hashlib.sha256(record["payload"].encode())
-    for name, data in record["arrays"]:
-        digest.update(name.encode() + data)
+def _label(task: Task, benchmark: bool) -> TaskLabel:
     return TaskLabel(
         id=task.id,
         environment=task.environment,
-        digest=digest.hexdigest()[:16],
+        digest=task_digest(task),
+        benchmark=benchmark,
         discipline=task.payload.get("discipline"),
         splits=[split for split in SPLITS if task.environment == EQUATIONS and split in task.payload],
     )

@@ -49,6 +49,8 @@ class Player:
         episode = await run_episode(environment, policy, limits)
 
         extras: dict[str, Any] = {"repeat": repeat, "iteration": iteration}
+        if not episode.lost:
+            extras["tools"] = [tool.schema for tool in environment.tools()]
         if isinstance(policy, ChatPolicy):
             extras |= {"usage": policy.usage, "tool_calls": self.policies.tool_calls}
         if isinstance(environment, EquationEnvironment) and not episode.lost:

@@ -24,7 +24,10 @@ def generated_tasks(settings: GeneratedTasks, seed: int, stream: str) -> Iterato
 def _tasks_of(environment: str, count: int, settings: GeneratedTasks, seed: int, stream: str) -> Iterator[Task]:
     if environment == "reactions":
         from scirl.data_prep.reactions.generator import generate_reaction_tasks
+        from scirl.data_prep.reactions.starter import generate_starter_reaction_tasks
 
+        if settings.reactions == "starter":
+            return generate_starter_reaction_tasks(count, seed, stream)
         return generate_reaction_tasks(count, seed, stream, reactions=settings.reactions)
     if kind := settings.graded(stream):
         return generate_graded_tasks(count, seed, kind, stream, min(usable_cores(), _MAX_WORKERS))

@@ -1,44 +1,44 @@
-"""Which episodes of a batch are trained on, what is logged of them, and when losing them stops the run."""
+"""Which episodes of a batch are trained on, and when the want of them stops the run."""
 
-from collections import Counter, defaultdict
-from collections.abc import Sequence
-from statistics import fmean
+from collections import Counter
+from collections.abc import Iterable, Sequence
 
-from scirl.agent import Episode, StopReason
+from scirl.agent import Episode, LeftOut, StopReason
 from scirl.errors import ScirlError
+from scirl.training.metrics import batch_metrics, group_rewards, is_tied
 from scirl.training.settings import Groups
+
+__all__ = ["LossWatch", "batch_metrics", "commonest_cause", "no_signal", "reasons_to_leave_out", "trainable"]
+
+
+def reasons_to_leave_out(
+    episodes: Sequence[Episode], settings: Groups, group_size: int, without_ties: bool = False
+) -> list[LeftOut | None]:
+    """An episode that is left out leaves its group altogether, so its reward is not in the mean of the rest.
+
+    A group's lone survivor goes too: verl would give it its raw reward as advantage.
+    """
+    own = [_own_reason(episode, settings) for episode in episodes]
+    rewards = group_rewards(episode for episode, reason in zip(episodes, own, strict=True) if reason is None)
+
+    def of_group(group: str | None) -> LeftOut | None:
+        if len(rewards[group]) < min(2, group_size):
+            return LeftOut.ALONE
+        return LeftOut.TIED if without_ties and is_tied(rewards[group]) else None
+
+    return [reason or of_group(episode.group) for episode, reason in zip(episodes, own, strict=True)]
+
+
+def _own_reason(episode: Episode, settings: Groups) -> LeftOut | None:
+    if episode.lost:
+        return LeftOut.LOST
+    if settings.leave_out_overlong and episode.stop_reason is StopReason.TOKEN_LIMIT:
+        return LeftOut.OVERLONG
+    return LeftOut.VOID if settings.leave_out_void and episode.counts.void_turns else None
 
 
 def trainable(episodes: Sequence[Episode], settings: Groups, group_size: int) -> list[bool]:
-    """A group's lone survivor goes too: verl would give it its raw reward as advantage."""
-    kept = [not episode.lost and not (settings.leave_out_void and episode.counts.void_turns) for episode in episodes]
-    sizes = Counter(episode.group for episode, keep in zip(episodes, kept, strict=True) if keep)
-    return [keep and sizes[episode.group] >= min(2, group_size) for episode, keep in zip(episodes, kept, strict=True)]
-
-
-def batch_metrics(episodes: Sequence[Episode]) -> dict[str, float]:
-    """Rewards and rates are over the episodes that were not lost, of which there must be one."""
-    played = [episode for episode in episodes if not episode.lost]
-    rewards: dict[str | None, list[float]] = defaultdict(list)
-    for episode in played:
-        rewards[episode.group].append(episode.reward or 0.0)
-
-    ties = [len(set(group)) == 1 for group in rewards.values() if len(group) > 1]
-
-    def total(name: str) -> int:
-        return sum(getattr(episode.counts, name) for episode in played)
-
-    return {
-        "reward": fmean(reward for group in rewards.values() for reward in group),
-        "episodes": len(episodes),
-        "lost": len(episodes) - len(played),
-        "turns": total("turns") / len(played),
-        "tool_calls": total("tool_calls") / len(played),
-        "malformed_call_rate": total("malformed_calls") / max(total("tool_calls"), 1),
-        "void_turn_rate": total("void_turns") / max(total("turns"), 1),
-        **({"tied_group_rate": fmean(ties)} if ties else {}),
-        **{f"stop/{reason}": fmean(episode.stop_reason is reason for episode in episodes) for reason in StopReason},
-    }
+    return [reason is None for reason in reasons_to_leave_out(episodes, settings, group_size)]
 
 
 class LossWatch:
@@ -54,17 +54,42 @@ class LossWatch:
         self._bad_batches = self._bad_batches + 1 if bad else 0
         if self._bad_batches < self._settings.patience:
             return
-        if not lost:
+        if len(lost) > self._settings.max_lost_share * len(episodes) or not (filtered := self._filtered(episodes)):
             raise ScirlError(
-                f"Stopped: {self._bad_batches} batches in a row had no group with two episodes free of void turns. "
-                "Set groups.leave_out_void=false, or lengthen the warm start."
+                f"Stopped: {self._bad_batches} batches in a row lost too many episodes "
+                f"({len(lost)} of {len(episodes)} in the last). {commonest_cause(lost)}"
             )
-        raise ScirlError(
-            f"Stopped: {self._bad_batches} batches in a row lost too many episodes "
-            f"({len(lost)} of {len(episodes)} in the last). {commonest_cause(lost)}"
-        )
+        cause = f"Stopped: {self._bad_batches} batches in a row had no group with two episodes"
+        if filtered is LeftOut.OVERLONG:
+            raise ScirlError(f"{cause} within data.max_response_length. Set groups.leave_out_overlong=false.")
+        raise ScirlError(f"{cause} free of void turns. Set groups.leave_out_void=false, or lengthen the warm start.")
+
+    def _filtered(self, episodes: Sequence[Episode]) -> LeftOut | None:
+        reasons = Counter(_own_reason(episode, self._settings) for episode in episodes)
+        return max(filter(reasons.get, (LeftOut.VOID, LeftOut.OVERLONG)), key=reasons.__getitem__, default=None)
 
 
 def commonest_cause(lost: Sequence[Episode]) -> str:
     ((cause, _),) = Counter(episode.error for episode in lost).most_common(1)
     return f"The commonest cause: {cause} Fix that, then run the same command to resume."
+
+
+def no_signal(episodes: Iterable[Episode]) -> ScirlError:
+    """For dynamic sampling that found no group to train on."""
+    rewards = group_rewards(episode for episode in episodes if episode.left_out is LeftOut.TIED)
+    if not rewards:
+        return ScirlError(
+            "Stopped: dynamic sampling found no group with two episodes to compare. See `left_out` in the step's "
+            "episodes, or raise algorithm.filter_groups.max_num_gen_batches."
+        )
+    ((reward, count),) = Counter(round(group[0], 3) for group in rewards.values()).most_common(1)
+    if reward > 0.9:
+        advice = "The model has mastered these tasks: train on harder ones."
+    elif reward < 0.1:
+        advice = "The model earns almost nothing: use a warm start or easier tasks, and look at its episodes."
+    else:
+        advice = "The model gives one answer to each task: raise the temperature, or go back to an earlier checkpoint."
+    return ScirlError(
+        f"Stopped: dynamic sampling drew {len(rewards)} groups and every one tied, {count} of them at a reward of "
+        f"{reward:g}. {advice} algorithm.filter_groups.max_num_gen_batches sets how long it tries."
+    )

@@ -20,7 +20,7 @@ def model_card(run: RunFolder, config: DictConfig, step: int, report: ExportRepo
         "Step": step,
         "Held-out reward before GRPO": f"{rewards[0]:.3f}" if 0 in rewards else "not measured",
         "Held-out reward at this step": f"{rewards[step]:.3f}" if step in rewards else "not measured",
-        "Warm start": f"{config.warm_start.transcripts} transcripts" if config.warm_start.transcripts else "none",
+        "Warm start": _warm_start(config.warm_start),
         "Batch": f"{config.data.train_batch_size} tasks by {rollout.n} rollouts",
         "Turns": f"at most {rollout.multi_turn.max_assistant_turns}",
         "Learning rate": actor.optim.lr,
@@ -41,3 +41,11 @@ def model_card(run: RunFolder, config: DictConfig, step: int, report: ExportRepo
     if reason := report.why_unchanged():
         lines.append(f"- **The weights are those that GRPO started from:** {reason}.")
     return "\n".join(lines) + "\n"
+
+
+def _warm_start(settings: DictConfig) -> str:
+    sources = {
+        f"{settings.transcripts} transcripts": settings.transcripts,
+        "transcripts of an evaluation": settings.get("files"),
+    }
+    return ", and ".join(filter(sources.get, sources)) or "none"

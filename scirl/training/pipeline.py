@@ -17,6 +17,7 @@ from scirl.training import preflight, resources, trainers, verl_configs
 from scirl.training.backends import backend_variables, for_this_machine
 from scirl.training.export import export
 from scirl.training.generated import generated_tasks
+from scirl.training.mixture import parts_of, read_labels
 from scirl.training.models import CONFIG_ONLY, WHOLE_MODEL, WITHOUT_WEIGHTS, model_folder
 from scirl.training.progress import Progress
 from scirl.training.readiness import check_machine
@@ -26,6 +27,7 @@ from scirl.training.settings import Settings
 from scirl.training.stage import run_stage
 from scirl.training.summary import restore_step, summarised_step, write_summary
 from scirl.training.supervision import Suspension
+from scirl.training.teaching import copy_transcripts
 from scirl.training.tracking import with_tracking
 
 
@@ -137,7 +139,17 @@ class _Training:
                 write_tasks(path, tasks)
             described.append(f"{len(TaskFile(path))} {'from files' if sources else 'generated'}")
         self.progress.note(f"Tasks: {described[0]} to train on, {described[1]} held out.")
+        self._check_mixture()
+        if self.settings.warm_start.files and not self.run.warm_model.exists():
+            self.progress.note(f"Warm start: {copy_transcripts(self.settings, self.run)} transcripts from files.")
         return len(TaskFile(self.run.train_tasks))
+
+    def _check_mixture(self) -> None:
+        if self.settings.mixture:
+            labels = read_labels(self.run.train_tasks, self.config.data.train_max_samples)
+            parts = parts_of(labels, self.settings.mixture).items()
+            shares = (f"{name} {part.share:.0%} ({len(part.tasks)} tasks)" for name, part in parts)
+            self.progress.note(f"Mixture: {', '.join(shares)}.")
 
     def _task_files(self) -> list[Path]:
         """The run's own, and a sample of those that they were read from."""
@@ -146,13 +158,13 @@ class _Training:
 
     async def _starting_model(self, sandbox: Sandbox) -> Path:
         run, name = self.run, self.config.actor_rollout_ref.model.path
-        warm_start_due = self.settings.warm_start.transcripts and not run.warm_model.exists()
+        warm_start_due = self.settings.warm_start.wanted and not run.warm_model.exists()
         pretrained = name is not None and not run.warm_model.exists()
         if pretrained:
             model = self._fetch(WITHOUT_WEIGHTS)
         else:
             model = run.warm_model if run.warm_model.exists() else run.new_model
-        if warm_start_due:
+        if warm_start_due and self.settings.warm_start.transcripts:
             await self._play_transcripts(sandbox)
         if not run.last_step():
             await self._check_and_tokenise(model)

@@ -39,7 +39,7 @@ _FIXED = {
     "actor_rollout_ref.model.lora_adapter_path": (None, "merge that adapter into the model first"),
     "actor_rollout_ref.rollout.multi_turn.max_user_turns": (None, "max_assistant_turns limits the turns"),
     "actor_rollout_ref.actor.checkpoint.async_save": (False, "verl would never mark a checkpoint as complete"),
-    "algorithm.filter_groups.enable": (False, _ENDLESS_REFILL),
+    "algorithm.filter_groups.metric": ("reward", "a group ties when its rewards do"),
     "trainer.v1.sampler.sync_refill_failed_groups": (False, _ENDLESS_REFILL),
     "reward.custom_reward_function.path": (None, _OWN_REWARD),
     "reward.reward_model.enable": (False, _OWN_REWARD),
@@ -92,7 +92,7 @@ def _check_model(config: DictConfig, settings: Settings) -> None:
     if config.actor_rollout_ref.model.path is None:
         if "model_type" not in settings.new_model.config:
             raise ScirlError("The recipe has no model. Set actor_rollout_ref.model.path, or describe a new_model.")
-        if not settings.warm_start.transcripts:
+        if not settings.warm_start.wanted:
             raise ScirlError(
                 "A new model learns its vocabulary and the tools from the warm start. "
                 "Raise warm_start.transcripts, or set actor_rollout_ref.model.path."
@@ -112,12 +112,14 @@ def _check_names(config: DictConfig) -> None:
 
 def _check_sizes(config: DictConfig, settings: Settings) -> None:
     actor, rollout, warm_start = config.actor_rollout_ref.actor, config.actor_rollout_ref.rollout, settings.warm_start
-    if warm_start.transcripts and not warm_start.steps:
+    if warm_start.transcripts and not (warm_start.steps or warm_start.files):
         raise ScirlError(f"warm_start.transcripts must be 0 or at least warm_start.batch_size={warm_start.batch_size}.")
-    if warm_start.transcripts and warm_start.batch_size % config.trainer.n_gpus_per_node:
+    if warm_start.wanted and warm_start.batch_size % config.trainer.n_gpus_per_node:
         raise ScirlError("warm_start.batch_size must be a multiple of trainer.n_gpus_per_node.")
     if rollout.n == 1 and config.algorithm.adv_estimator == "grpo":
         raise ScirlError("GRPO compares the rollouts of a task. Set actor_rollout_ref.rollout.n to 2 or more.")
+    if rollout.n == 1 and config.algorithm.filter_groups.enable:
+        raise ScirlError("Dynamic sampling compares a task's rollouts. Set actor_rollout_ref.rollout.n to 2 or more.")
     if actor.ppo_mini_batch_size > config.data.train_batch_size:
         raise ScirlError("actor_rollout_ref.actor.ppo_mini_batch_size must be at most data.train_batch_size.")
     longest = rollout.prompt_length + rollout.response_length
@@ -129,7 +131,7 @@ def _check_sizes(config: DictConfig, settings: Settings) -> None:
         )
     if not 0 < rollout.gpu_memory_utilization < 1 and config.trainer.device != "cpu":
         raise ScirlError("actor_rollout_ref.rollout.gpu_memory_utilization must lie between 0 and 1.")
-    if warm_start.transcripts and actor.strategy == "megatron":
+    if warm_start.wanted and actor.strategy == "megatron":
         raise ScirlError("The warm start needs FSDP. Run it with another recipe, and train from its warm_start/hf.")
     if actor.use_dynamic_bsz and room < longest:
         raise ScirlError(

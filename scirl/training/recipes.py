@@ -3,6 +3,7 @@
 import functools
 import importlib.util
 import json
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, cast
@@ -21,10 +22,17 @@ _PACKAGE = Path(__file__).parents[1]
 # A wheel has the recipes inside the package, a checkout beside it.
 RECIPE_FOLDER = _PACKAGE / "recipes" if (_PACKAGE / "recipes").is_dir() else _PACKAGE.parent / "recipes"
 _LAYERS = ("base", "cpu", "gpu")
+_LOSS_PRESETS = ("grpo", "dr_grpo", "dapo", "gspo")
+
+OmegaConf.register_new_resolver("part", lambda whole, parts: max(whole // parts, 1), replace=True)
 
 
 def recipe_names() -> list[str]:
     return sorted(path.stem for path in RECIPE_FOLDER.glob("*.yaml") if path.stem not in _LAYERS)
+
+
+def preset_names() -> list[str]:
+    return sorted(path.stem for path in (RECIPE_FOLDER / "preset").glob("*.yaml"))
 
 
 def verl_folder() -> Path:
@@ -42,16 +50,29 @@ def load_recipe(recipe: str, overrides: Sequence[str] = ()) -> DictConfig:
     path = _find(recipe)
     try:
         groups = [text for text in overrides if text.startswith("model_engine=")]
+        presets = [text for text in overrides if text.lstrip("+").startswith("preset=")]
+        overrides = [text for text in overrides if text not in (*groups, *presets)]
+        groups += _preset_group(presets)
         config = _compose(path, groups)
         checker = _key_checker(config.model_engine)
         checker.check_tree(config)
-        checked = [_checked_override(text, checker) for text in overrides if text not in groups]
+        checked = [_checked_override(text, checker) for text in overrides]
         if checked:
             config = _compose(path, [*groups, *checked])
         return OmegaConf.create(cast(dict[str, Any], OmegaConf.to_container(with_defaults(config), resolve=True)))
     except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError) as error:
         reason = " ".join(str(error).split("\n\n")[0].split())
         raise ScirlError(f"The recipe {recipe} cannot be composed: {reason}") from None
+
+
+def _preset_group(overrides: Sequence[str]) -> list[str]:
+    """Hydra applies it after the recipe and before the other overrides."""
+    names = [name for text in overrides for name in re.findall(r"[^\s,\[\]'\"]+", text.partition("=")[2])]
+    if unknown := [name for name in names if name not in preset_names()]:
+        raise ScirlError(f"There is no preset {unknown[0]!r}. Use {', '.join(preset_names())}.")
+    if len(losses := [name for name in _LOSS_PRESETS if name in names]) > 1:
+        raise ScirlError(f"The presets {losses[0]} and {losses[1]} each set the loss. Choose one, and override keys.")
+    return [f"+preset=[{','.join(dict.fromkeys(names))}]"] if names else []
 
 
 @functools.cache

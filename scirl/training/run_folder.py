@@ -23,6 +23,7 @@ FORMAT_VERSION = 1
 _HEADER = "# scirl run, format_version: "
 _FREE_TO_CHANGE = re.compile(
     r"(sandbox|groups|cluster|ray_kwargs|transfer_queue)\..*|check_(memory|disk)|stall_minutes|limits\.\w+_seconds"
+    r"|curriculum\.(floor|spread|memory)|algorithm\.filter_groups\.max_num_gen_batches"
     r"|.*\.(project|experiment)_name"
     r"|trainer\.(total_training_steps|total_epochs|save_freq|test_freq|logger|max_actor_ckpt_to_keep|default_local_dir)"
     r"|.*_(max_token_len|micro_batch_size)_per_gpu"
@@ -50,6 +51,7 @@ class RunFolder:
         self.train_tasks = self.root / "tasks" / "train.parquet"
         self.held_out_tasks = self.root / "tasks" / "held_out.parquet"
         self.transcripts = self.root / "warm_start" / "transcripts.jsonl"
+        self.taught_transcripts = self.root / "warm_start" / "taught.jsonl"
         self.warm_model = self.root / "warm_start" / "hf"
         self.new_model = self.root / "new_model"
         self.work = self.root / "work"
@@ -92,6 +94,7 @@ class RunFolder:
         else:
             clashes = []
             remove(self.transcripts)
+            remove(self.taught_transcripts)
             remove(self.new_model)
             if not all(map(_FREE_TO_CHANGE.fullmatch, changed)) or _reads_local_tasks(config):
                 remove(self.train_tasks.parent)

@@ -9,6 +9,7 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
@@ -25,6 +26,12 @@ from scirl.errors import ScirlError, describe_invalid
 from scirl.sandbox.client import DEFAULT_CONCURRENCY, HttpSandbox, run_code_url, token_from_file
 from scirl.sandbox.router import Router, Routing
 
+MAX_TRANSCRIPTS = 100_000
+
+Weight = Annotated[NonNegativeFloat, Field(le=1e9, strict=True)]
+Mixture = Mapping[str, Weight | Mapping[str, Weight]]
+"""By environment, or by environment and then difficulty."""
+
 # Where verl has a key for a limit, that key is the one that sets it.
 _LIMITS_IN_VERL = {
     "turns": "actor_rollout_ref.rollout.multi_turn.max_assistant_turns",
@@ -32,6 +39,14 @@ _LIMITS_IN_VERL = {
     "calls_per_turn": "actor_rollout_ref.rollout.multi_turn.max_parallel_calls",
     "output_characters": "actor_rollout_ref.rollout.multi_turn.max_tool_response_length",
 }
+
+
+def weights_by_part(mixture: Mixture) -> dict[str, float]:
+    """A part is named ENVIRONMENT or ENVIRONMENT.DIFFICULTY."""
+    weights: dict[str, float] = {}
+    for name, given in mixture.items():
+        weights |= {f"{name}.{key}": given[key] for key in given} if isinstance(given, Mapping) else {name: given}
+    return weights
 
 
 class _Section(BaseModel):
@@ -46,7 +61,7 @@ class GeneratedTasks(_Section):
     difficulty: Literal["starter"] | Annotated[list[Difficulty], Field(min_length=1)]
     noise: float
     hold_out_skeletons: bool
-    reactions: tuple[Annotated[int, Field(ge=2)], Annotated[int, Field(le=50)]]
+    reactions: Literal["starter"] | tuple[Annotated[int, Field(ge=2)], Annotated[int, Field(le=50)]]
 
     @field_validator("environments", "difficulty", mode="before")
     @classmethod
@@ -57,7 +72,7 @@ class GeneratedTasks(_Section):
 
     @model_validator(mode="after")
     def _possible(self) -> Self:
-        if self.reactions[0] > self.reactions[1]:
+        if self.reactions != "starter" and self.reactions[0] > self.reactions[1]:
             raise ValueError("give reactions as [fewest, most]")
         if not self.graded("train") and (self.noise or self.hold_out_skeletons):
             raise ValueError("noise and hold_out_skeletons need a difficulty of easy, medium or hard")
@@ -77,20 +92,42 @@ class NewModel(_Section):
 
 
 class WarmStart(_Section):
-    transcripts: Annotated[int, Field(ge=0, le=100_000)]
+    transcripts: Annotated[int, Field(ge=0, le=MAX_TRANSCRIPTS)]
+    files: list[str] = []
     epochs: PositiveInt
     batch_size: PositiveInt
     lr: PositiveFloat
 
+    @field_validator("files", mode="before")
+    @classmethod
+    def _one_or_many(cls, files: Any) -> Any:
+        return [files] if isinstance(files, str) else files or []
+
+    @property
+    def wanted(self) -> bool:
+        return bool(self.transcripts or self.files)
+
     @property
     def steps(self) -> int:
-        return self.transcripts // self.batch_size * self.epochs
+        """Over the baseline's transcripts."""
+        return self.steps_over(self.transcripts)
+
+    def steps_over(self, transcripts: int) -> int:
+        return transcripts // self.batch_size * self.epochs
+
+
+class Curriculum(_Section):
+    enable: bool
+    floor: Annotated[float, Field(ge=0.01, le=1)]
+    spread: Annotated[float, Field(gt=0, allow_inf_nan=False)]
+    memory: Annotated[float, Field(ge=0, lt=1)]
 
 
 class Groups(_Section):
     max_lost_share: Annotated[float, Field(ge=0, lt=1)]
     patience: PositiveInt
     leave_out_void: bool
+    leave_out_overlong: bool = False
 
 
 class SandboxSettings(_Section):
@@ -137,6 +174,8 @@ class Settings(_Section):
     protocol: Literal["robust", "paper"]
     environments: dict[str, dict[str, Any]]
     generated_tasks: GeneratedTasks
+    mixture: Mixture
+    curriculum: Curriculum
     new_model: NewModel
     warm_start: WarmStart
     limits: Limits
@@ -166,6 +205,18 @@ class Settings(_Section):
     def _room_for_a_reply(cls, limits: Limits) -> Limits:
         """A reply has a third of the grace period: for one call ahead of it, and both at half a core."""
         return limits.model_copy(update={"grace_seconds": max(limits.grace_seconds, 9 * limits.call_seconds)})
+
+    @field_validator("mixture")
+    @classmethod
+    def _has_weight(cls, mixture: Mixture) -> Mixture:
+        if mixture and not any(weights_by_part(mixture).values()):
+            raise ValueError("one weight must be positive")
+        return mixture
+
+    @property
+    def draws_tasks(self) -> bool:
+        """Otherwise verl shuffles them."""
+        return bool(self.mixture) or self.curriculum.enable
 
     def options_for(self, environment: str) -> dict[str, Any]:
         return {"protocol": self.protocol} | self.environments.get(environment, {})

@@ -64,18 +64,30 @@ class Activity(NamedTuple):
 
 
 class TrainerChannel:
-    """Two files between `scirl train` and verl's trainer, which may be on another node.
+    """Three files between `scirl train` and verl's trainer, which may be on another node.
 
-    Both exist from the start and are rewritten in place: NFS caches names, but checks a file whenever it is opened.
+    They exist from the start and are rewritten in place: NFS caches names, but checks a file whenever it is opened.
     """
 
     def __init__(self, folder: Path) -> None:
         self._request, self._activity = folder / "stop_request", folder / "activity.json"
+        self._notices, self._notices_read = folder / "notices.txt", 0
         self._last = Activity("starting Ray, the workers and the rollout engine", 0, unsaved=False)
 
     def reset(self) -> None:
         self._request.write_bytes(b"")
+        self._notices.write_bytes(b"")
         self.report(self._last)
+
+    def tell(self, notice: str) -> None:
+        """One line for the user, who does not see the trainer's own output."""
+        with self._notices.open("a", encoding="utf-8") as file:
+            file.write(notice + "\n")
+
+    def new_notices(self) -> list[str]:
+        lines = self._notices.read_text(encoding="utf-8", errors="replace").split("\n")[self._notices_read : -1]
+        self._notices_read += len(lines)
+        return lines
 
     def request_stop(self) -> None:
         if not self.stop_requested():

@@ -14,7 +14,7 @@ from omegaconf import DictConfig, OmegaConf
 from scirl.files import write_text
 
 _VARIABLES = "ray_kwargs.ray_init.runtime_env.env_vars"
-_PASSED_ON = ("WANDB_MODE", "WANDB_ENTITY", "WANDB_BASE_URL", "WANDB_DIR", "WANDB_RUN_ID", "WANDB_RESUME")
+_PASSED_ON = [f"WANDB_{name}" for name in "MODE ENTITY BASE_URL DIR DATA_DIR CACHE_DIR RUN_ID RESUME".split()]
 
 
 def with_tracking(config: DictConfig, run_root: Path, note: Callable[[str], None]) -> DictConfig:
@@ -28,6 +28,8 @@ def with_tracking(config: DictConfig, run_root: Path, note: Callable[[str], None
         write_text(identity, secrets.token_hex(8))
     ours = {
         "WANDB_DIR": str(run_root),
+        "WANDB_DATA_DIR": str(run_root / "wandb"),  # tables wait there for `wandb sync`
+        "WANDB_CACHE_DIR": str(run_root / "wandb" / "cache"),
         "WANDB_RUN_ID": identity.read_text().strip(),
         "WANDB_RESUME": "allow",
         "WANDB_ERROR_REPORTING": "false",

@@ -9,24 +9,26 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import pyarrow.parquet as pq
 from omegaconf import DictConfig
 
 from scirl.errors import ScirlError
 from scirl.files import remove
 from scirl.sandbox.client import TOKEN_VARIABLE
 from scirl.training import verl_configs
+from scirl.training.alarms import Alarms
 from scirl.training.progress import Progress
 from scirl.training.run_folder import RunFolder
 from scirl.training.settings import WarmStart
 from scirl.training.stage import run_stage
-from scirl.training.summary import episode_metrics
 from scirl.training.supervision import StallWatch, Suspended, Suspension, TrainerChannel
 
 
 async def fine_tune(config: DictConfig, warm_start: WarmStart, run: RunFolder, model: Path, progress: Progress) -> None:
     """Writes `run.warm_model`."""
     ranks = config.trainer.n_gpus_per_node
-    progress.begin("Warm start", warm_start.steps)
+    steps = warm_start.steps_over(pq.read_metadata(verl_configs.sft_data(run)).num_rows)
+    progress.begin("Warm start", steps)
     sft = verl_configs.sft_config(config, warm_start, run, model)
     sft.model.lora_rank = 0  # its result must be a plain model, for GRPO to put adapters on
     arguments = verl_configs.hydra_arguments(sft, run.work / "sft.yaml")
@@ -43,7 +45,7 @@ async def fine_tune(config: DictConfig, warm_start: WarmStart, run: RunFolder, m
 
     def poll() -> None:
         follow()
-        stall.check(len(losses), f"in the warm start, after {len(losses)} of {warm_start.steps} steps")
+        stall.check(len(losses), f"in the warm start, after {len(losses)} of {steps} steps")
 
     with _scratch() as scratch:
         variables = verl_configs.stage_variables(config, scratch)
@@ -59,9 +61,9 @@ async def fine_tune(config: DictConfig, warm_start: WarmStart, run: RunFolder, m
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
     output = Path(sft.trainer.default_local_dir)
-    (output / f"global_step_{warm_start.steps}" / "huggingface").rename(run.warm_model)
+    (output / f"global_step_{steps}" / "huggingface").rename(run.warm_model)
     remove(output)
-    progress.note(f"Warm start: {warm_start.steps} steps, loss {losses[0]:.3f} to {losses[-1]:.3f}.")
+    progress.note(f"Warm start: {steps} steps, loss {losses[0]:.3f} to {losses[-1]:.3f}.")
 
 
 async def grpo(
@@ -81,13 +83,14 @@ async def grpo(
         ppo.actor_rollout_ref.model.lora.merge = True  # the CPU's rollout servers take no adapters
     arguments = verl_configs.hydra_arguments(ppo, run.work / "ppo.yaml")
     log, channel, stop = run.logs / "grpo.log", TrainerChannel(run.work), suspension or Suspension()
-    stall = StallWatch(config.stall_minutes, log)
+    stall, alarms = StallWatch(config.stall_minutes, log), Alarms(run.read_metrics())
     channel.reset()
 
     def on_row(row: dict[str, Any]) -> None:
-        row |= episode_metrics(run, "held_out", row["step"])
         run.add_metrics(row)
         progress.step(row)
+        for warning in alarms.check(row):
+            progress.note(f"Warning: {warning}")
         if "timing_s/save_checkpoint" in row or "held_out/reward" in row:
             run.prune(config.trainer.max_actor_ckpt_to_keep, row["step"])
 
@@ -95,6 +98,8 @@ async def grpo(
 
     def poll() -> None:
         follow()
+        for notice in channel.new_notices():
+            progress.note(notice)
         activity = channel.activity()
         stop.deferred = activity.unsaved
         if stop.asked and not channel.stop_requested():

@@ -76,6 +76,7 @@ def ppo_config(config: DictConfig, run: RunFolder, model: Path, steps: int) -> D
     ray_init = ppo.ray_kwargs.ray_init
     # A running cluster does not inherit the driver's environment, and the driver's HOME is not the user's.
     for_workers = backend_variables(config) | {"VERL_FILE_LOGGER_PATH": str(metrics_log(run)), "HOME": str(Path.home())}
+    for_workers["TENSORBOARD_DIR"] = os.environ.get("TENSORBOARD_DIR") or str(run.root / "tensorboard")
     if TOKEN_FILE_VARIABLE in os.environ:
         for_workers[TOKEN_FILE_VARIABLE] = os.environ[TOKEN_FILE_VARIABLE]
     ray_init.runtime_env.env_vars = for_workers | dict(ray_init.runtime_env.get("env_vars") or {})

@@ -15,11 +15,12 @@ from scirl.training.settings import NewModel
 
 _SPECIAL_TOKENS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
 # A token may be any stretch of text between these borders. Boilerplate then costs a token and so does a term of an
-# equation, which makes an episode several times shorter than under a general vocabulary.
+# equation or a reaction, which makes an episode several times shorter than under a general vocabulary.
 _BORDERS = "|".join(
     [
         r"(?:system|user|assistant|tool)\n",
         r"\n(?:</parameter>\n</function>\n</tool_call>|```)",
+        r"\n[\w +]*-> [\w +]*; [^\n]*",
         r"(?: \+ )?params\[\d\]",
         r"e[+-]\d+|(?<![A-Za-z*])\d\.?",
     ]

@@ -4,7 +4,10 @@ These are overrides, and live with their classes:
 - `sampler.EpisodeSampler._wait_for_next_poll`: verl waits for rollouts with no deadline and offers no hook.
 - `cpu.engine.CpuFSDPEngine._build_fsdp_module`: verl keeps a reference model in pinned memory, which needs a GPU.
 - `sglang_server.Server.launch_server`: applies `decode_routed_experts`.
-- `trainer.Hooks`, which `main_ppo` puts in verl's registry of trainers: verl cannot save and stop on request.
+- `trainer.Hooks`, which `main_ppo` puts in verl's registry of trainers: verl cannot save and stop on request, gives
+  an episode's metrics to no logger, and has no setting for its order of tasks (`task_loader.TaskLoader`).
+- `dashboards.Dashboards`, which replaces the trainer's `Tracking`: verl ends a run if wandb cannot be reached.
+- `sampler.AsyncEpisodeSampler._sync_metadata_from_transfer_queue`: verl replaces failed groups unseen, and for ever.
 - `main_ppo.TaskRunner`, which replaces `TaskRunnerV1` to do so in the task runner's process.
 
 What SGLang itself needs on a CPU is in `cpu.sglang_shims` and `cpu.sglang_engine`. `ray_node` uses Ray's private

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import sys
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import cast
@@ -15,6 +16,7 @@ from transformers import AutoTokenizer
 from scirl.agent import Environment, Episode, Sandbox, ToolSchema
 from scirl.agent.chat_template import FALLBACK, ChatTemplate
 from scirl.data_prep.task_files import TaskFile
+from scirl.data_prep.transcript_files import Transcript, read_transcripts
 from scirl.errors import ScirlError
 from scirl.training.run_folder import RunFolder, read_episodes
 from scirl.training.settings import Settings
@@ -25,15 +27,19 @@ from scirl.verl.transcripts import replay
 
 _NO_SANDBOX = cast(Sandbox, None)  # prompts and schemas need none
 
-_Transcript = tuple[Episode, list[ToolSchema]]
+_Transcript = tuple[Episode | Transcript, list[ToolSchema]]
 
 
 def prepare(run: RunFolder, model: Path) -> list[str]:
     """Returns what the user should be told."""
     config = run.read_config()
     settings = Settings.of(config)
-    warm_start_due = settings.warm_start.transcripts and run.transcripts.exists() and not run.warm_model.exists()
-    transcripts = _read_transcripts(run, settings) if warm_start_due else []
+    warm_start = settings.warm_start
+    # Under --prepare the baseline has not played yet.
+    due = warm_start.wanted and not run.warm_model.exists() and (run.transcripts.exists() or not warm_start.transcripts)
+    played = _played_transcripts(run, settings) if due and warm_start.transcripts else []
+    taught = read_transcripts(run.taught_transcripts) if due and warm_start.files else ()
+    transcripts: list[_Transcript] = [*played, *((each, each.tools) for each in taught)]
     if model == run.new_model:
         blank = chat_template(config, train_tokenizer([], settings.new_model.vocab_size))
         texts = (blank.render(episode.messages, tools) for episode, tools in transcripts)
@@ -45,9 +51,10 @@ def prepare(run: RunFolder, model: Path) -> list[str]:
     template = chat_template(config, tokenizer)
     for task in itertools.chain(TaskFile(run.train_tasks), TaskFile(run.held_out_tasks)):
         _check_prompt(settings.environment(task, _NO_SANDBOX), template, config.actor_rollout_ref.rollout.prompt_length)
-    if transcripts:
-        asyncio.run(_tokenise(transcripts, template, config, sft_data(run)))
-    return list(template_notes(template))
+    notes = list(template_notes(template))
+    if due:
+        notes += asyncio.run(_tokenise(transcripts, len(played), template, config, sft_data(run)))
+    return notes
 
 
 def template_notes(template: ChatTemplate) -> Iterator[str]:
@@ -62,7 +69,7 @@ def template_notes(template: ChatTemplate) -> Iterator[str]:
         )
 
 
-def _read_transcripts(run: RunFolder, settings: Settings) -> list[_Transcript]:
+def _played_transcripts(run: RunFolder, settings: Settings) -> list[_Transcript]:
     """The transcripts go round the training tasks in order."""
     episodes = read_episodes(run.transcripts)
     tasks = itertools.islice(TaskFile(run.train_tasks), len(episodes))
@@ -79,23 +86,37 @@ def _check_prompt(environment: Environment, template: ChatTemplate, limit: int) 
         )
 
 
-async def _tokenise(transcripts: Sequence[_Transcript], template: ChatTemplate, config: DictConfig, path: Path) -> None:
-    limits, rows = Settings.of(config).limits, []
-    for episode, tools in transcripts:
+async def _tokenise(
+    transcripts: Sequence[_Transcript], played: int, template: ChatTemplate, config: DictConfig, path: Path
+) -> list[str]:
+    """A teacher's transcript that is too long is left out. The first `played` are the baseline's, which must fit."""
+    settings, rows = Settings.of(config), []
+    too_long: Counter[str] = Counter()
+    for number, (episode, tools) in enumerate(transcripts):
         policy = await replay(template, episode.messages, tools)
         longest_turn = max(len(list(run)) for sampled, run in itertools.groupby(policy.mask) if sampled)
         for key, length, limit in (
-            ("limits.turn_tokens", longest_turn, limits.turn_tokens),
-            ("data.max_response_length", len(policy.response_ids), limits.tokens),
+            ("limits.turn_tokens", longest_turn, settings.limits.turn_tokens),
+            ("data.max_response_length", len(policy.response_ids), settings.limits.tokens),
+            ("data.max_prompt_length", len(policy.prompt_ids), config.actor_rollout_ref.rollout.prompt_length),
         ):
-            if length > limit:
+            if length > limit and number < played:
                 raise ScirlError(
                     f"The warm start would teach {length} tokens where {key} allows {limit}, "
                     f"on task {episode.task_id}. Raise {key}."
                 )
-        mask = [0] * len(policy.prompt_ids) + policy.mask
-        rows.append({"input_ids": policy.prompt_ids + policy.response_ids, "loss_mask": mask})
+            if length > limit:
+                too_long[key] += 1
+                break
+        else:
+            mask = [0] * len(policy.prompt_ids) + policy.mask
+            rows.append({"input_ids": policy.prompt_ids + policy.response_ids, "loss_mask": mask})
+    notes = [f"Left out of the warm start: {count} transcripts over {key}." for key, count in too_long.items()]
+    if len(rows) < (size := settings.warm_start.batch_size):
+        shortfall = f"The warm start has {len(rows)} transcripts, and warm_start.batch_size is {size}."
+        raise ScirlError(" ".join([shortfall, *notes, "Lower the batch size, raise the limits or add transcripts."]))
     pq.write_table(pa.Table.from_pylist(rows), path)
+    return notes
 
 
 if __name__ == "__main__":

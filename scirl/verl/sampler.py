@@ -1,5 +1,6 @@
-"""Stands between rollouts and training, as verl's custom sampler: stores episodes and leaves lost ones out."""
+"""Stands between rollouts and training, as verl's custom sampler: stores episodes and picks those to train on."""
 
+import math
 import time
 from typing import Any
 
@@ -8,14 +9,16 @@ from omegaconf import DictConfig, OmegaConf
 from transfer_queue import KVBatchMeta
 from verl.trainer.ppo.v1.replay_buffer import ReplayBuffer, ReplayBufferAsync
 
-from scirl.agent import Episode, StopReason
+from scirl.agent import Episode, LeftOut, StopReason
 from scirl.errors import ScirlError
-from scirl.training.groups import LossWatch, batch_metrics, commonest_cause, trainable
+from scirl.training.groups import LossWatch, commonest_cause, no_signal, reasons_to_leave_out
 from scirl.training.run_folder import RunFolder, append_episodes
 from scirl.training.settings import Settings
 
 _POLL_SECONDS = 0.2  # verl's own 2 s is most of a small model's step
 _WORKER_START_SECONDS = 120
+_MOST_BATCHES = 10
+_COMPARABLE = (None, LeftOut.TIED, LeftOut.SURPLUS)
 
 
 class EpisodeSampler(ReplayBuffer):
@@ -23,6 +26,7 @@ class EpisodeSampler(ReplayBuffer):
         super().__init__(**arguments)
         self._settings = Settings.of(config)
         self._rollout = config.actor_rollout_ref.rollout
+        self._dynamic = config.algorithm.filter_groups
         self._run = run
         self._watch = LossWatch(self._settings.groups)
         self._last_change: tuple[object, float] = (None, 0.0)
@@ -30,20 +34,46 @@ class EpisodeSampler(ReplayBuffer):
     def sample(self, global_steps: int, partition_id: str, batch_size: int) -> tuple[KVBatchMeta, dict[str, Any]]:
         if partition_id == "val":
             return self._sample_held_out(global_steps, batch_size), {}
+        parts: list[KVBatchMeta] = []
         seen: list[Episode] = []
+        metrics: dict[str, Any] = {}
+        asked, drawn, found = batch_size, 0, 0
         while True:
-            batch, metrics, episodes = self._collect(global_steps, partition_id, batch_size, self._rollout.n)
-            seen += episodes
-            kept = trainable(episodes, self._settings.groups, self._rollout.n)
-            batch = _keep(batch, kept)
-            self._watch.record(episodes, sum(kept))
-            if any(kept):
-                ours = batch_metrics(seen) | {"left_out": len(seen) - sum(kept)}
-                return batch, metrics | {f"train/{name}": value for name, value in ours.items()}
-            self.refill_fn(batch_size)
+            batch, verls_metrics, episodes = self._collect(global_steps, partition_id, asked, self._rollout.n)
+            groups = self._judge(episodes, room=batch_size - found)
+            self._store("train", global_steps, episodes)
+            parts.append(_keep(batch, [episode.left_out is None for episode in episodes]))
+            self._watch.record(episodes, sum(episode.left_out in _COMPARABLE for episode in episodes))
+            seen, metrics, drawn, found = seen + episodes, metrics | verls_metrics, drawn + asked, found + groups
+            if not (asked := self._still_wanted(batch_size, drawn, found)):
+                break
+            self.refill_fn(asked)
+        if not found:
+            raise no_signal(seen)
+        keys, tags = [key for part in parts for key in part.keys], [tag for part in parts for tag in part.tags]
+        return KVBatchMeta(partition_id=partition_id, keys=keys, tags=tags), metrics
+
+    def _judge(self, episodes: list[Episode], room: int) -> int:
+        """Marks those that are left out, and returns the number of groups that are not."""
+        reasons = reasons_to_leave_out(episodes, self._settings.groups, self._rollout.n, self._dynamic.enable)
+        usable = (episode.group for episode, reason in zip(episodes, reasons, strict=True) if reason is None)
+        taken = sorted(set(usable), key=str)[:room]  # by their random ids: the first to finish are the short ones
+        for episode, reason in zip(episodes, reasons, strict=True):
+            episode.left_out = reason or (None if episode.group in taken else LeftOut.SURPLUS)
+        return len(taken)
+
+    def _still_wanted(self, batch_size: int, drawn: int, found: int) -> int:
+        """The groups to draw next. Without dynamic sampling a batch is drawn again only if none of it can be used."""
+        if not self._dynamic.enable:
+            return 0 if found else batch_size
+        limit = self._dynamic.max_num_gen_batches if self._dynamic.max_num_gen_batches > 0 else _MOST_BATCHES
+        # Each round waits for its slowest episode, so it asks for enough to be the last.
+        enough = math.ceil((batch_size - found) * drawn / found) if found else batch_size
+        return min(enough, batch_size, limit * batch_size - drawn)
 
     def _sample_held_out(self, step: int, batch_size: int) -> KVBatchMeta:
         batch, _, episodes = self._collect(step, "val", batch_size, self._rollout.val_kwargs.n)
+        self._store("held_out", step, episodes)
         if all(episode.lost for episode in episodes):
             raise ScirlError(f"Stopped: all {len(episodes)} held-out episodes were lost. {commonest_cause(episodes)}")
         return _keep(batch, [not episode.lost for episode in episodes])
@@ -63,9 +93,11 @@ class EpisodeSampler(ReplayBuffer):
         error = f"the agent loop raised an exception; see {self._run.logs / 'grpo.log'}."
         missing = Episode(task_id="", environment="", stop_reason=StopReason.LOST, error=error)
         episodes += [missing] * (batch_size * group_size - len(episodes))
-        path = self._run.episode_file("held_out" if partition == "val" else "train", step)
-        append_episodes(path, sorted(episodes, key=lambda episode: (episode.task_id, episode.group or "")))
         return batch, metrics, episodes
+
+    def _store(self, kind: str, step: int, episodes: list[Episode]) -> None:
+        in_order = sorted(episodes, key=lambda episode: (episode.task_id, episode.group or ""))
+        append_episodes(self._run.episode_file(kind, step), in_order)
 
     def _wait_for_next_poll(self, partition_id: str, last_debug_time: float) -> float:
         """Episodes end by their own deadline, but not if their worker dies. See patches.py."""
@@ -82,7 +114,12 @@ class EpisodeSampler(ReplayBuffer):
 
 
 class AsyncEpisodeSampler(EpisodeSampler, ReplayBufferAsync):
-    pass
+    def _sync_metadata_from_transfer_queue(self) -> None:
+        """A failed group passes for a finished one, so that its losses are counted. See patches.py."""
+        super()._sync_metadata_from_transfer_queue()
+        for partition, failed in self.failure_keys.items():
+            self.finished_keys[partition] |= failed
+        self.failure_keys.clear()
 
 
 def episode_sampler(trainer_mode: str, sampler_kwargs: DictConfig, **arguments: Any) -> EpisodeSampler:

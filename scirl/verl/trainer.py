@@ -1,12 +1,19 @@
-"""Hooks on whichever of verl's trainers runs: they report what it does, and make it save and stop on request."""
+"""Hooks on whichever of verl's trainers runs: they draw its tasks, add to its metrics, and supervise it."""
 
+from pathlib import Path
 from typing import Any
 
 from omegaconf import DictConfig
 from verl.trainer.ppo.v1 import trainer_base
 
-from scirl.training.run_folder import RunFolder
+from scirl.training.metrics import update_seconds
+from scirl.training.mixture import TaskDraw, read_labels
+from scirl.training.run_folder import RunFolder, read_episodes
+from scirl.training.settings import Settings
+from scirl.training.summary import episode_metrics
 from scirl.training.supervision import Activity, Suspended, TrainerChannel
+from scirl.verl.dashboards import Dashboards
+from scirl.verl.task_loader import TaskLoader
 
 
 class Hooks(trainer_base.PPOTrainer):
@@ -17,6 +24,25 @@ class Hooks(trainer_base.PPOTrainer):
         self._steps_ended = 0
         self._unsaved = False
         self._stopping = False
+        self._draw: TaskDraw | None = None
+
+    def _init_dataloader(self) -> None:
+        super()._init_dataloader()
+        settings, data = Settings.of(self.config), self.config.data
+        if settings.draws_tasks:
+            labels = read_labels(Path(data.train_files), len(self.train_dataset))
+            self._draw = TaskDraw(labels, settings.mixture, settings.curriculum, settings.seed)
+            size = data.get("gen_batch_size") or data.train_batch_size
+            self.train_dataloader = TaskLoader(self.train_dataset, self._draw, size)
+
+    def _validate(self) -> dict[str, float]:
+        return super()._validate() | episode_metrics(self._run_folder, "held_out", self.global_steps)
+
+    def _compute_metrics(self, batch: Any, metrics: dict[str, Any], timing_raw: dict[str, float], **step: Any) -> None:
+        super()._compute_metrics(batch, metrics, timing_raw, **step)
+        metrics |= episode_metrics(self._run_folder, "train", self.global_steps)
+        metrics |= {"train/time/rollouts": timing_raw["gen"], "train/time/update": update_seconds(timing_raw)}
+        metrics |= self._draw.metrics() if self._draw else {}
 
     def _report(self, doing: str) -> None:
         self._channel.report(Activity(doing, self._steps_ended, self._unsaved))
@@ -46,6 +72,8 @@ class Hooks(trainer_base.PPOTrainer):
 
     def step(self, *arguments: Any) -> Any:
         batch = super().step(*arguments)
+        if self._draw:  # before the checkpoint, which holds what the curriculum has learned
+            self._draw.record(read_episodes(self._run_folder.episode_file("train", self.global_steps)))
         if self._channel.stop_requested():
             self.config.trainer.save_freq = 1  # verl reads it next, while the rollout engine still sleeps
         return batch
@@ -74,3 +102,4 @@ def add_hooks(mode: str) -> None:
     """verl's registry refuses a second class for a mode, and other code depends on the modes' names."""
     stock = trainer_base.get_trainer_cls(mode)
     trainer_base.TRAINER_REGISTRY[mode] = type(stock.__name__, (Hooks, stock), {})
+    trainer_base.Tracking = Dashboards

@@ -1,6 +1,7 @@
 """A generated network as SBML, under ids and in an order that say nothing of how it was built."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 import libsbml
 
@@ -11,7 +12,7 @@ from scirl.sbml.loading import Model, write_sbml
 _COMPARTMENT = "cell"
 
 
-def write_network(network: Network, level_unit: float, time_unit: float) -> tuple[str, str]:
+def write_network(network: Network, level_unit: float, time_unit: float, named: Sequence[str] = ()) -> tuple[str, str]:
     """The truth and the partial model. Every species is declared alike, catalysts included."""
     document = libsbml.SBMLDocument(3, 2)
     model = document.createModel("system")
@@ -21,7 +22,7 @@ def write_network(network: Network, level_unit: float, time_unit: float) -> tupl
     compartment.setSize(1)
     compartment.setConstant(True)
     shuffled = network.random.permutation(len(network.initial)).tolist()
-    names = {species: f"S{position}" for position, species in enumerate(shuffled, 1)}
+    names = dict(enumerate(named)) or {species: f"S{position}" for position, species in enumerate(shuffled, 1)}
     for index, name in names.items():
         species = model.createSpecies()
         species.setId(name)

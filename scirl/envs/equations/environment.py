@@ -1,6 +1,7 @@
 """The `equations` environment: two tools, and a reward on rows that the agent never saw."""
 
 import dataclasses
+import functools
 import json
 import zlib
 from collections.abc import Mapping, Sequence
@@ -18,7 +19,7 @@ from scirl.envs.equations.options import EquationOptions
 from scirl.envs.equations.problem import SPLITS, EquationProblem
 from scirl.envs.equations.programs.run_equation import DEPENDS_ON_OTHER_ROWS
 from scirl.envs.equations.residuals import describe_residuals
-from scirl.envs.equations.reward import robust_reward
+from scirl.envs.equations.reward import FITTED_TERMS, reward_terms, robust_reward
 from scirl.envs.equations.solver.policy import Solver
 from scirl.envs.equations.source import equation_in_argument, equation_in_file, equation_in_reply
 from scirl.envs.equations.symbolic import symbolic_metrics
@@ -27,6 +28,7 @@ from scirl.reward_fns.regression import METRIC_NAMES, nmse, regression_metrics
 
 NO_METRICS: Mapping[str, float | None] = dict.fromkeys(
     [*(f"{split}/{name}" for split in SPLITS for name in METRIC_NAMES), "size", "complexity", "symbolic_recovery"]
+    + [f"{term}_score" for term in FITTED_TERMS]
 )
 DEFAULT_GOAL = 0.001
 _ROWS_ASKED_AGAIN = 12
@@ -38,6 +40,13 @@ class EquationEnvironment(Environment):
     """The `robust` protocol."""
 
     Options: ClassVar[type[EquationOptions]] = EquationOptions
+    logged: ClassVar = {
+        "nmse": "test/nmse",
+        "nmse_ood": "ood/nmse",
+        **{f"term/{term}": f"{term}_score" for term in FITTED_TERMS},
+        "term/symbolic_recovery": "symbolic_recovery",
+        "complexity": "complexity",
+    }
 
     def __init__(self, task: Task, sandbox: Sandbox, options: EquationOptions | None = None) -> None:
         super().__init__(task, sandbox)
@@ -54,6 +63,10 @@ class EquationEnvironment(Environment):
         from scirl.envs.equations.paper import PaperEquationEnvironment
 
         return (PaperEquationEnvironment if options.protocol == "paper" else cls)(task, sandbox, options)
+
+    @classmethod
+    def difficulty(cls, task: Task) -> str | None:
+        return task.payload.get("difficulty")
 
     @property
     def goal(self) -> float:
@@ -116,10 +129,15 @@ class EquationEnvironment(Environment):
 
     def _failed(self) -> dict[str, float | None]:
         nothing = {split: np.full(len(rows), np.nan) for split, rows in self._problem.splits.items()}
-        return self._metrics(nothing) | {"symbolic_recovery": 0.0 if self._problem.law else None}
+        scores = {f"{term}_score": 0.0 for term in FITTED_TERMS}
+        return self._metrics(nothing) | scores | {"symbolic_recovery": 0.0 if self._problem.law else None}
+
+    @functools.cached_property
+    def _rows_as_json(self) -> str:
+        return json.dumps(self._train.tolist())
 
     async def _analyze(self, arguments: Mapping[str, Any], seconds: float) -> str:
-        execution = await self.sandbox.run(arguments["code"], seconds=seconds, stdin=json.dumps(self._train.tolist()))
+        execution = await self.sandbox.run(arguments["code"], seconds=seconds, stdin=self._rows_as_json)
         problem = execution.stderr.strip()
         if execution.exit_code != 0:
             problem = f"Error: {fitting.describe_failure(execution, seconds)}"
@@ -168,6 +186,8 @@ class EquationEnvironment(Environment):
         }
         metrics |= await symbolic_metrics(self._problem, traced, rows[order, 1:], metrics["test/nmse"])
         errors = held_out_errors(self._problem, predictions)
+        terms = reward_terms(metrics, errors, self._options.reward)
+        metrics |= {f"{term}_score": terms[term] for term in FITTED_TERMS}
         return Score(robust_reward(metrics, errors, self._options.reward), metrics, source)
 
     async def _check_rows_stand_alone(

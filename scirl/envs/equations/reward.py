@@ -7,9 +7,13 @@ from scirl.envs.equations.floors import SplitError
 from scirl.envs.equations.options import Reward
 from scirl.reward_fns.regression import ACCURACY_NAMES, mape_reward, split_reward
 
+FITTED_TERMS = ("nmse", "mape", "accuracy")
 
-def robust_reward(metrics: Mapping[str, float | None], errors: Mapping[str, SplitError], settings: Reward) -> float:
-    """A term or split that does not apply leaves its weight to the rest."""
+
+def reward_terms(
+    metrics: Mapping[str, float | None], errors: Mapping[str, SplitError], settings: Reward
+) -> dict[str, float]:
+    """Each from 0 to 1, before its weight. A split that does not apply leaves its weight to the other."""
     known = {name: value for name, value in metrics.items() if value is not None}
     weights = [getattr(settings.splits, split) for split in errors]
     earned = {
@@ -28,6 +32,13 @@ def robust_reward(metrics: Mapping[str, float | None], errors: Mapping[str, Spli
     }
     if "symbolic_recovery" in known:
         terms["symbolic_recovery"] = known["symbolic_recovery"]
+    return terms
+
+
+def robust_reward(metrics: Mapping[str, float | None], errors: Mapping[str, SplitError], settings: Reward) -> float:
+    """A term that does not apply leaves its weight to the rest."""
+    known = {name: value for name, value in metrics.items() if value is not None}
+    terms = reward_terms(metrics, errors, settings)
     reward = fmean(list(terms.values()), [getattr(settings.terms, name) for name in terms])
     # What cannot be written as one expression is charged by its source, which is larger.
     return min(reward, 1.0) * (1 - settings.complexity_penalty) ** known.get("complexity", known["size"])

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from scirl.agent import Message, TokenBudget, ToolCall, ToolSchema, Turn
-from scirl.envs.reactions.tables import short
+from scirl.envs.reactions.tables import DEFAULT_SHOWN, short
 from scirl.sbml.sedml import TimeCourse
 from scirl.sbml.system import Species
 
@@ -20,6 +20,7 @@ _TURNS_TO_REGRESS = 8
 _TURNS_AFTER_EXPERIMENTS = 4
 _CHANGED_SPECIES = 5
 _MOST_REACTIONS = 12
+_FIRST_GUESSES = (2, 3)
 _DURATIONS = (1, 0.1, 1, 0.01)
 _NAME = re.compile(r"[A-Za-z_]\w*")
 
@@ -82,7 +83,7 @@ class _Scripted:
 class ToolBaseline(_Scripted):
     """Experiments, regresses candidate reactions in the sandbox, tests the leading few and all, and submits the best.
 
-    With too few turns for that, it tests single conversions of a species that falls into one that rises.
+    With too few turns for that, it tests a few first-order conversions at random, and varies the best set so far.
     """
 
     def __init__(self, species: Mapping[str, Species], course: TimeCourse, budget: int, seed: int, turns: int) -> None:
@@ -94,13 +95,11 @@ class ToolBaseline(_Scripted):
             return
         rows = _rows((yield _call("run_experiment")))
         if self._turns < _TURNS_TO_REGRESS:
-            hypotheses = [self._guess(rows) for _ in range(max(self._turns - 2, 1))]
-        else:
-            hypotheses = yield from self._regressed(rows)
-        errors = dict.fromkeys(hypotheses, math.inf)
-        for hypothesis in list(errors)[: max(self._turns - 2, 0)]:
-            if found := re.match(r"Mean error: (\S+)", (yield _call("test_hypothesis", reactions=hypothesis))):
-                errors[hypothesis] = float(found[1]) * 1.1 ** hypothesis.count("->")
+            yield from self._guessed(rows)
+            return
+        errors = {}
+        for hypothesis in (yield from self._regressed(rows)):
+            errors[hypothesis] = yield from _tested(hypothesis)
         if errors:
             yield _call("submit", model=min(errors, key=errors.__getitem__))
 
@@ -130,16 +129,42 @@ class ToolBaseline(_Scripted):
         law = _NAME.sub(lambda name: written.get(name[0], name[0]), law)
         return f"{equation.strip()}; {self._constant('k', number)}{law}"
 
-    def _guess(self, rows: Mapping[str, list[float]]) -> str:
-        trends = {name: values[-1] - values[0] for name, values in rows.items() if name in self._moving}
-        falling = [name for name, trend in trends.items() if trend < 0] or self._moving
-        rising = [name for name, trend in trends.items() if trend > 0]
-        source = self._random.choice(falling)
-        product = self._random.choice([name for name in rising if name != source] or [""])
-        return f"{source} -> {product}; {self._constant('k', 1)}*{source}"
+    def _guessed(self, rows: Mapping[str, list[float]]) -> Script:
+        weights = self._conversion_weights(rows)
+        best, lowest = self._varied([], weights), math.inf
+        for number in range(self._turns - 2):
+            tried = self._varied(best, weights) if number else best
+            if (error := (yield from _tested("\n".join(tried)))) < lowest:
+                best, lowest = tried, error
+        yield _call("submit", model="\n".join(best))
 
-    def _constant(self, letter: str, number: int) -> str:
-        name = f"{letter}{number}"
+    def _conversion_weights(self, rows: Mapping[str, list[float]]) -> dict[str, float]:
+        """Each conversion as a line. One from a species that falls into one that rises is the likeliest."""
+        names = ([name for name in self._moving if name in rows] or self._moving)[:DEFAULT_SHOWN]
+        rises = {name for name in names if name in rows and rows[name][-1] > rows[name][0]}
+        return {
+            f"{source} -> {product}; {self._constant('k', f'_{source}_{product}')}*{source}": (
+                1 + (source not in rises) + (product in rises)
+            )
+            for source in names
+            for product in [*names, ""]
+            if product != source
+        }
+
+    def _varied(self, best: Sequence[str], weights: Mapping[str, float]) -> list[str]:
+        lines = list(best)
+        size = min(len(lines) + 1 if lines else self._random.randint(*_FIRST_GUESSES), len(weights))
+        if lines and self._random.random() < 0.5:
+            lines.remove(self._random.choice(lines))
+            size = len(lines) + 1
+        while len(lines) < size:
+            unused = [line for line in weights if line not in lines]
+            lines += self._random.choices(unused, [weights[line] for line in unused])
+        # One spelling per set, so that a model which imitates this learns which lines to pick and not their order.
+        return [line for line in weights if line in lines]
+
+    def _constant(self, letter: str, label: int | str) -> str:
+        name = f"{letter}{label}"
         while name in self._species:
             name += "_"
         return name
@@ -173,6 +198,12 @@ class MarkdownBaseline(_Scripted):
 
 def _call(tool: str, **arguments: Any) -> Turn:
     return Turn(tool_calls=[ToolCall(tool, arguments)])
+
+
+def _tested(hypothesis: str) -> Generator[Turn, str, float]:
+    """Its error, raised a little for each reaction."""
+    found = re.match(r"Mean error: (\S+)", (yield _call("test_hypothesis", reactions=hypothesis)))
+    return float(found[1]) * 1.1 ** hypothesis.count("->") if found else math.inf
 
 
 def _markdown(action: str, language: str, text: str) -> Turn:

@@ -1,6 +1,8 @@
 """The `reactions` environment: what its two protocols share."""
 
 import importlib
+import re
+from typing import ClassVar
 
 from scirl.agent import Environment, Sandbox, Score, Task
 from scirl.envs.reactions.analysis import Analysis
@@ -9,11 +11,15 @@ from scirl.envs.reactions.options import ReactionOptions
 from scirl.envs.reactions.problem import ReactionProblem
 from scirl.envs.reactions.scoring import Scorer
 
+_REACTION = re.compile(r"<(?:\w+:)?reaction[\s>/]")
+_MOST_REACTIONS = {"easy": 4, "medium": 10}
+
 
 class ReactionEnvironment(Environment):
     """`create` gives the subclass for the protocol."""
 
     Options = ReactionOptions
+    logged: ClassVar = {"nmse": "nmse", "term/trajectory": "trajectory_score", "term/reactions": "reaction_f1"}
 
     def __init__(self, task: Task, sandbox: Sandbox, options: ReactionOptions) -> None:
         super().__init__(task, sandbox)
@@ -26,6 +32,11 @@ class ReactionEnvironment(Environment):
     @classmethod
     def create(cls, task: Task, sandbox: Sandbox, options: ReactionOptions) -> Environment:
         return importlib.import_module(f"{__package__}.{options.protocol}").PROTOCOL(task, sandbox, options)
+
+    @classmethod
+    def difficulty(cls, task: Task) -> str:
+        size = len(_REACTION.findall(ReactionProblem.from_task(task).truth))
+        return next((name for name, most in _MOST_REACTIONS.items() if size <= most), "hard")
 
     @property
     def finished(self) -> bool:

@@ -1,0 +1,10 @@
+# @package _global_
+# Trains adapters, with FSDP. They are merged for the rollout engine, and in the export.
+actor_rollout_ref:
+  model:
+    lora_rank: 32
+    lora_alpha: 32
+    target_modules: all-linear
+    lora: {merge: true}
+  actor:
+    optim: {lr: 1.0e-5}  # ten times the GPU recipes' rate for all weights
