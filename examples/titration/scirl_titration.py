@@ -41,21 +41,22 @@ class Titration(Environment):
         return Score(min(max(digits / 3, 0.0), 1.0), {"error_ml": error}, f"{volumes[-1]} mL")
 
     def baseline(self, seed, turns):
-        return Bisection(turns)
+        return Bisection(seed, turns)
 
 
 class Bisection:
     """A policy with no language model. It sees only the messages."""
 
-    def __init__(self, turns):
-        self.turns = turns
+    def __init__(self, seed, turns):
+        self.random, self.turns = random.Random(seed), turns
 
     async def act(self, messages, tools, budget):
         readings = [float(message["content"].split()[1]) for message in messages if message["role"] == "tool"]
         ml = BURETTE / 2 + sum(math.copysign(BURETTE / 4 / 2**step, 7 - ph) for step, ph in enumerate(readings))
         if len(readings) < min(self.turns - 1, 10):
             return Turn(tool_calls=[ToolCall("titrate", {"ml": ml})])
-        return Turn(f"{ml:g} mL")
+        doubt = self.random.choice([-1, 0, 1]) * BURETTE / 4 / 2 ** len(readings)  # so that its pupil explores
+        return Turn(f"{ml + doubt:g} mL")
 
 
 if __name__ == "__main__":
