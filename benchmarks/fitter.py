@@ -14,8 +14,6 @@ import asyncio
 import dataclasses
 import json
 import re
-import subprocess
-import sys
 import time
 from collections.abc import Iterable
 from pathlib import Path
@@ -25,28 +23,32 @@ import numpy as np
 
 import fitter_cases
 from fitter_cases import Case
+from sandbox import in_fresh_interpreter
 from scirl.envs import make_environment
 from scirl.reward_fns.regression import METRIC_NAMES, regression_metrics
 from scirl.sandbox.client import HttpSandbox
 from scirl.sandbox.server import embedded_server
 
 SECONDS = 60
-PUBLISHED = """\
-import json, sys
+BFGS = """\
 import numpy as np
 from scipy.optimize import minimize
 {answer}
-rows = np.array(json.load(sys.stdin))
 loss = lambda params: np.mean((equation(*rows[:, 1:].T, params) - rows[:, 0]) ** 2)
-print(json.dumps(minimize(loss, np.ones(10), method="BFGS").x.tolist()))
+fit = minimize(loss, np.ones(10), method="BFGS")
+"""
+PUBLISHED = f"""\
+import json, sys, numpy
+rows = numpy.array(json.load(sys.stdin))
+{BFGS}
+print(json.dumps(fit.x.tolist()))
 """
 
 
 def published(case: Case) -> tuple[float, bool]:
     rows, test = json.dumps(case.task.payload["train"].tolist()), case.task.payload["test"]
     started = time.perf_counter()
-    command = [sys.executable, "-c", PUBLISHED.format(answer=case.answer)]
-    params = json.loads(subprocess.run(command, input=rows, capture_output=True, text=True, check=True).stdout)
+    params = json.loads(in_fresh_interpreter(PUBLISHED.format(answer=case.answer), rows))
     seconds = time.perf_counter() - started
     namespace = {"np": np}
     exec(case.answer, namespace)

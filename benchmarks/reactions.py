@@ -16,6 +16,7 @@ from pathlib import Path
 from statistics import median
 
 import libsbml
+import numpy as np
 import psutil
 import roadrunner
 
@@ -24,8 +25,14 @@ from scirl.data_prep.reaction_folders import read_reaction_folder
 from scirl.envs import make_environment
 from scirl.envs.reactions.laboratory import ANSWER_WORKERS, TRUTH_WORKERS, laboratory_for
 from scirl.envs.reactions.problem import ReactionProblem
+from scirl.sbml.sedml import TimeCourse
 
 BURST = 10
+
+
+def published_run(sbml: str, course: TimeCourse) -> np.ndarray:
+    """SciGym loads the model for each run, with libroadrunner's defaults. The columns are the time and the species."""
+    return roadrunner.RoadRunner(sbml).simulate(course.start, course.end, course.steps + 1)
 
 
 async def cost(task: Task, rounds: int) -> None:
@@ -36,7 +43,7 @@ async def cost(task: Task, rounds: int) -> None:
 
     def published(sbml: str) -> float:
         started = time.perf_counter()
-        roadrunner.RoadRunner(sbml).simulate(course.start, course.end, course.steps + 1)
+        published_run(sbml, course)
         return time.perf_counter() - started
 
     for turn in range(rounds + 1):

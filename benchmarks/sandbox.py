@@ -67,6 +67,11 @@ def make_rows() -> str:
     return json.dumps(np.column_stack([y, t, x, v]).tolist())
 
 
+def in_fresh_interpreter(code: str, rows: str) -> str:
+    """What SandboxFusion does for a call, without its server."""
+    return subprocess.run([sys.executable, "-c", code], input=rows, capture_output=True, text=True).stdout
+
+
 @contextmanager
 def our_server() -> Iterator[tuple[str, psutil.Process]]:
     command = [Path(sys.executable).with_name("scirl"), "sandbox", "serve", "--port", "0"]
@@ -87,7 +92,7 @@ def over_http(sandbox: HttpSandbox, code: str, rows: str) -> Call:
 
 async def latency(clients: dict[str, HttpSandbox], title: str, code: str, rows: str, rounds: int) -> None:
     async def fresh() -> str:
-        return subprocess.run([sys.executable, "-c", code], input=rows, capture_output=True, text=True).stdout
+        return in_fresh_interpreter(code, rows)
 
     async def fork() -> str:
         print(file=forker.stdin, flush=True)

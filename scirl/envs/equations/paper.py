@@ -1,6 +1,5 @@
 """SR-Scientist's protocol: its fitter, output, metrics and reward. The code is isolated as under `robust`."""
 
-import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -59,7 +58,7 @@ class PaperEquationEnvironment(EquationEnvironment):
         return {**NO_METRICS, "symbolic_recovery": 0.0 if self._problem.law else None}
 
     async def _analyze(self, arguments: Mapping[str, Any], seconds: float) -> str:
-        execution = await self.sandbox.run(arguments["code"], seconds=seconds, stdin=json.dumps(self._train.tolist()))
+        execution = await self.sandbox.run(arguments["code"], seconds=seconds, stdin=self._rows_as_json)
         reply = _streams(execution.stdout, execution.stderr)
         return f"Execution Failed: TimeLimitExceeded\n{reply}" if execution.timed_out else reply
 
