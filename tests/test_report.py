@@ -154,6 +154,7 @@ def test_an_answer_and_a_law_are_typeset_alike():
     assert law == fitted
     assert sympy.sympify(law["text"]).subs({"x": 4, "v": 1}) == pytest.approx(0.1918 + 6 - 0.5)
     assert "msqrt" in json.dumps(law["terms"])
+    assert json.dumps(typeset("where(x > 1, x, 0)", ["x"], ["x"])["terms"]).count('"mtr"') == 2
 
 
 def test_networks_are_compared_reaction_by_reaction():

@@ -15,7 +15,7 @@ from scirl.cli.signals import run_until_signal
 from scirl.errors import ScirlError
 from scirl.report.options import EPISODES, MAX_EPISODES, PLOT_SECONDS, Options
 
-_SHARE_FOR_PLOTS, _LEAST_PLOT_SECONDS = 0.03, 2.0
+_SHARE_FOR_PLOTS, _LEAST_PLOT_SECONDS = 0.02, 2.0
 _CLOSING_SECONDS = 300
 _NO_BOUND_MB = 1 << 24
 

@@ -54,7 +54,7 @@ function marks(series, place, count, chart, toX, toY) {
   const present = points.filter(Boolean);
   const dots = (radius) => present.map(([cx, cy]) => svg("circle", { cx, cy, r: radius }));
   const group = (...children) => svg("g", { class: `${colourOf(series)} ${series.style}` }, children);
-  if (series.style === "dots") return group(dots(present.length < 60 ? 3 : 2.2));
+  if (series.style === "dots") return group(dots(chart.series.some((each) => each.x.length >= 60) ? 2.2 : 3));
   if (series.style === "bars") {
     const width = (0.84 * (toX(chart.bin) - toX(0))) / count;
     const bar = ([x, y]) => svg("rect", { x: x + (place - count / 2) * width, y, width: width - 1, height: toY(0) - y });

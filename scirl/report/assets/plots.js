@@ -100,7 +100,7 @@ function reactionPlots(plot, truth) {
     html("div", { class: "bar" }, switcher("Experiment", truth.experiments.map(({ title }) => title), show), legend(styles)),
     failure,
     grid,
-    note("Concentration against time.", truth.moreSpecies > 0 && ` Not drawn: ${truth.moreSpecies} more species, which move least.`),
+    note("Concentration against time.", truth.moreSpecies > 0 && ` Not drawn: ${truth.moreSpecies} more species, moving least.`),
     html("h4", {}, "Network"),
     networks(plot.network),
   ];

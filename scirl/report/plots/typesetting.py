@@ -5,11 +5,13 @@ from html.parser import HTMLParser
 from typing import Any
 
 import sympy
+from sympy.printing.mathml import MathMLPresentationPrinter
 
 from scirl.envs.equations.laws import parse_law
 from scirl.envs.equations.skeletons import within_sympy
 
 DIGITS = 4
+_GLYPHS = str.maketrans({"-": "\N{MINUS SIGN}", "\N{DOUBLE-STRUCK ITALIC SMALL E}": "e"})
 
 Tree = list[Any]
 """A tag, its attributes, and then its children: trees and text. The page builds elements from it."""
@@ -44,9 +46,25 @@ def _short(number: Any) -> Any:
 
 def _tree(expression: Any) -> Tree:
     reader = _TreeReader()
-    reader.feed(sympy.mathml(expression, printer="presentation"))
+    reader.feed(_Printer().doprint(expression))
     reader.close()
     return reader.open[0]
+
+
+class _Printer(MathMLPresentationPrinter):
+    def _print_Piecewise(self, expression: Any) -> Any:
+        """As cases. sympy would write it as a call."""
+        rows = []
+        for value, condition in expression.args:
+            when = self._element("mtext", "otherwise") if condition is sympy.true else self._print(condition)
+            rows.append(self._element("mtr", self._element("mtd", self._print(value)), self._element("mtd", when)))
+        return self._element("mrow", self._element("mo", "{"), self._element("mtable", *rows))
+
+    def _element(self, tag: str, *children: Any) -> Any:
+        element = self.dom.createElement(tag)
+        for child in children:
+            element.appendChild(self.dom.createTextNode(child) if isinstance(child, str) else child)
+        return element
 
 
 class _TreeReader(HTMLParser):
@@ -65,4 +83,4 @@ class _TreeReader(HTMLParser):
             self.open.pop()
 
     def handle_data(self, data: str) -> None:
-        self.open[-1].append(data.replace("-", "\N{MINUS SIGN}"))
+        self.open[-1].append(data.translate(_GLYPHS))
