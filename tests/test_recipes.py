@@ -45,6 +45,7 @@ def test_presets_combine_follow_the_batch_size_and_yield_to_overrides():
     actor = config.actor_rollout_ref.actor
     assert (actor.policy_loss.loss_mode, config.trainer.v1.trainer_mode) == ("gspo", "colocate_async")
     assert (config.actor_rollout_ref.model.lora_rank, actor.ppo_mini_batch_size) == (8, 8)
+    assert load_recipe("smoke", ["preset=[async,grpo]"]).algorithm.rollout_correction.rollout_is == "token"
 
 
 @pytest.mark.parametrize(("names", "reason"), [("drgrpo", "Use async, dapo, dr_grpo"), ("[dapo,gspo]", "Choose one")])

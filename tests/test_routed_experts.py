@@ -51,9 +51,10 @@ def rollout(tmp_path, monkeypatch):
         loop = object.__new__(agent_loop.EpisodeLoop)
         loop.config, loop.tokenizer = smoke_config().copy(), template.tokenizer
         loop.config.actor_rollout_ref.model.path = str(tmp_path)
+        loop.config.data.train_files = str(tmp_path / "train")
         loop.config.actor_rollout_ref.rollout.enable_rollout_routing_replay = replay
         loop.server_manager = SimpleNamespace(generate=generate)
-        fields = (await loop.run({"temperature": 1.0}, task_file="", index=0, uid="group")).as_dict()
+        fields = (await loop.run({"temperature": 1.0}, task_file="train", index=0, uid="group")).as_dict()
         return fields, Episode.model_validate_json(fields["extra_fields"]["episode"]), requests
 
     return play

@@ -9,6 +9,7 @@ algorithm:
 actor_rollout_ref:
   actor:
     ppo_mini_batch_size: ${part:${data.train_batch_size},4}  # with one update a step, nothing is ever clipped
+    shuffle: true  # or the padding for episodes left out would all fall in the last update
     loss_agg_mode: token-mean
     clip_ratio_low: 0.2
     clip_ratio_high: 0.28

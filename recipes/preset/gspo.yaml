@@ -5,6 +5,7 @@ algorithm:
 actor_rollout_ref:
   actor:
     ppo_mini_batch_size: ${part:${data.train_batch_size},4}  # with one update a step, every ratio is 1
+    shuffle: true  # or the padding for episodes left out would all fall in the last update
     policy_loss: {loss_mode: gspo}
     loss_agg_mode: seq-mean-token-mean
     clip_ratio_low: 3.0e-4

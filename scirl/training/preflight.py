@@ -131,6 +131,8 @@ def _check_sizes(config: DictConfig, settings: Settings) -> None:
         )
     if not 0 < rollout.gpu_memory_utilization < 1 and config.trainer.device != "cpu":
         raise ScirlError("actor_rollout_ref.rollout.gpu_memory_utilization must lie between 0 and 1.")
+    if config.actor_rollout_ref.model.lora_rank and actor.strategy == "megatron":
+        raise ScirlError("LoRA needs FSDP: Megatron would ignore lora_rank and train every weight. Use an FSDP recipe.")
     if warm_start.wanted and actor.strategy == "megatron":
         raise ScirlError("The warm start needs FSDP. Run it with another recipe, and train from its warm_start/hf.")
     if actor.use_dynamic_bsz and room < longest:

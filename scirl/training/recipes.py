@@ -72,7 +72,8 @@ def _preset_group(overrides: Sequence[str]) -> list[str]:
         raise ScirlError(f"There is no preset {unknown[0]!r}. Use {', '.join(preset_names())}.")
     if len(losses := [name for name in _LOSS_PRESETS if name in names]) > 1:
         raise ScirlError(f"The presets {losses[0]} and {losses[1]} each set the loss. Choose one, and override keys.")
-    return [f"+preset=[{','.join(dict.fromkeys(names))}]"] if names else []
+    ordered = dict.fromkeys([*losses, *names])  # a loss must not undo the importance correction of `async`
+    return [f"+preset=[{','.join(ordered)}]"] if names else []
 
 
 @functools.cache

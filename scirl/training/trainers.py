@@ -85,6 +85,7 @@ async def grpo(
     log, channel, stop = run.logs / "grpo.log", TrainerChannel(run.work), suspension or Suspension()
     stall, alarms = StallWatch(config.stall_minutes, log), Alarms(run.read_metrics())
     channel.reset()
+    first_step = run.last_step() + 1
 
     def on_row(row: dict[str, Any]) -> None:
         run.add_metrics(row)
@@ -106,7 +107,9 @@ async def grpo(
             channel.request_stop()
             if activity.unsaved:
                 progress.note("Asked to stop: finishing this step and saving it.")
-        stall.check((activity.steps_ended, verl_configs.metrics_log(run).stat().st_size), activity.doing)
+        # Each round of dynamic sampling adds to the step's episodes, and gets a step's time.
+        growing = (verl_configs.metrics_log(run), run.episode_file("train", first_step + activity.steps_ended))
+        stall.check((activity.steps_ended, [path.stat().st_size for path in growing if path.exists()]), activity.doing)
 
     with _scratch() as scratch:
         variables = verl_configs.stage_variables(config, scratch) | verl_configs.ray_variables(config, scratch)

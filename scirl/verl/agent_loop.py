@@ -66,7 +66,9 @@ class EpisodeLoop(AgentLoopBase):
             return Sample(output.token_ids, output.log_probs, output.routed_experts)
 
         policy = TokenPolicy(shared.template, generate, Routes(*shared.route_shape) if shared.route_shape else None)
-        environment = shared.settings.environment(_task(row["task_file"], int(row["index"])), shared.sandbox)
+        # An asynchronous run's checkpoint holds rows, and its folder may have moved since.
+        file = Path(self.config.data.train_files).with_name(Path(row["task_file"]).name)
+        environment = shared.settings.environment(_task(file, int(row["index"])), shared.sandbox)
         episode = await run_episode(environment, policy, shared.settings.limits)
         episode.group = row["uid"]
         return _output(episode, policy, versions or [0], stop_ids[0])
@@ -100,5 +102,5 @@ _open_tasks = functools.cache(TaskFile)
 
 
 @functools.lru_cache(maxsize=32)
-def _task(file: str, index: int) -> Task:
-    return _open_tasks(Path(file))[index]
+def _task(file: Path, index: int) -> Task:
+    return _open_tasks(file)[index]

@@ -42,12 +42,14 @@ class Dashboards(Tracking):
         )
 
     def log(self, data: dict[str, Any], step: int, backend: Any = None) -> None:
-        super().log(data, step, backend)
-        if wandb := self.logger.get("wandb"):
+        wanted = self.logger.keys() if backend is None else self.logger.keys() & backend
+        super().log(data, step, wanted - {"wandb"})
+        if "wandb" in wanted:
             try:
-                self._add_to_wandb(wandb, data, step)
-            except Exception:  # a full disk or a closed connection, for extras that the run folder has too
-                logger.exception("wandb did not take the samples of step %d", step)
+                super().log(data, step, ["wandb"])
+                self._add_to_wandb(self.logger["wandb"], data, step)
+            except Exception:  # a full disk or a closed connection, for a copy of what the run folder has
+                logger.exception("wandb did not take step %d", step)
 
     def _add_to_wandb(self, wandb: Any, data: dict[str, Any], step: int) -> None:
         for kind in ("train", "held_out"):

@@ -14,6 +14,7 @@ from scirl.errors import ScirlError
 from scirl.training.groups import LossWatch, commonest_cause, no_signal, reasons_to_leave_out
 from scirl.training.run_folder import RunFolder, append_episodes
 from scirl.training.settings import Settings
+from scirl.training.supervision import TrainerChannel
 
 _POLL_SECONDS = 0.2  # verl's own 2 s is most of a small model's step
 _WORKER_START_SECONDS = 120
@@ -45,7 +46,9 @@ class EpisodeSampler(ReplayBuffer):
             parts.append(_keep(batch, [episode.left_out is None for episode in episodes]))
             self._watch.record(episodes, sum(episode.left_out in _COMPARABLE for episode in episodes))
             seen, metrics, drawn, found = seen + episodes, metrics | verls_metrics, drawn + asked, found + groups
-            if not (asked := self._still_wanted(batch_size, drawn, found)):
+            asked = self._still_wanted(batch_size, drawn, found)
+            # More rounds could outlast the time that Slurm gives for saving.
+            if not asked or (found and TrainerChannel(self._run.work).stop_requested()):
                 break
             self.refill_fn(asked)
         if not found:
