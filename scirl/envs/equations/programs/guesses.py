@@ -1,8 +1,10 @@
 """Values that a constant may well have, given the sizes of the data."""
 
+from typing import Any
+
 import numpy as np
 
-from .projection import Projection, Solutions
+from .projection import Projection, Solutions, finite
 
 _MAX_RADIANS = 400
 _LOG_GRID = np.linspace(-16, 16, 65) * np.log(10)
@@ -21,24 +23,27 @@ class Guesses:
         """A mixture: near 1, near a power of an input's size, an input's value, any size at all, a whole number."""
         random = self._random
 
+        def pick(values: Any) -> np.ndarray:  # `random.choice` spends longer on checking its arguments
+            values = np.asarray(values)
+            return values[random.integers(len(values), size=shape)]
+
         def size() -> np.ndarray:
-            return random.choice(self._sizes, shape)
+            return pick(self._sizes)
 
         def spread(low: float, high: float) -> np.ndarray:
             return 10 ** random.uniform(low, high, shape) * np.where(random.random(shape) < 0.75, 1, -1)
 
         kinds = [
             spread(-0.7, 0.7),
-            spread(-1, 1.2) * size() ** random.choice([-1, -1, -1, 1, 1, 1, -2, 2, 2], shape),
-            random.choice(self._values, shape) * (1 + 1e-3 * random.normal(size=shape)),
+            spread(-1, 1.2) * size() ** pick([-1, -1, -1, 1, 1, 1, -2, 2, 2]),
+            pick(self._values) * (1 + 1e-3 * random.normal(size=shape)),
             spread(-1, 1) * size() ** random.integers(-4, 3, shape) * size() ** random.integers(-1, 2, shape),
-            spread(-1, 1)
-            * (self._target_size / size() ** random.integers(0, 2, shape)) ** random.choice([-1, 1], shape),
+            spread(-1, 1) * (self._target_size / size() ** random.integers(0, 2, shape)) ** pick([-1, 1]),
             spread(-13, 13),
-            random.choice([2.0, 2, 3, 3, 4, 5, -1, -2], shape),  # a negative base allows no other exponent
+            pick([2.0, 2, 3, 3, 4, 5, -1, -2]),  # a negative base allows no other exponent
         ]
         chosen = random.choice(len(kinds), shape, p=[0.23, 0.45, 0.1, 0.05, 0.04, 0.07, 0.06])
-        return np.nan_to_num(np.choose(chosen, kinds))
+        return finite(np.choose(chosen, kinds))
 
 
 def frequency_grid(projection: Projection, at: Solutions, position: int, random: np.random.Generator) -> np.ndarray:
@@ -53,7 +58,7 @@ def frequency_grid(projection: Projection, at: Solutions, position: int, random:
         nonlinear[:, :, position] = np.exp(logs)[:, None] * (1 + _NUDGE * np.array([-1, 0, 1]))
         below, middle, above = projection.predict(at.linear[:, None], nonlinear).transpose(1, 0, 2)
         slope, bend = np.abs(above - below).sum(axis=1) / 2, np.abs(above + below - 2 * middle).sum(axis=1)
-        return np.nan_to_num(np.where(slope > 1e-11 * np.abs(middle).sum(axis=1), bend / slope / _NUDGE, 0))
+        return finite(np.where(slope > 1e-11 * np.abs(middle).sum(axis=1), bend / slope / _NUDGE, 0))
 
     if radians_per_e_fold(np.log([1e-19, 1.3e-19, 1e19, 1.3e19])).max() < 0.1 / _NUDGE:
         return np.empty(0)

@@ -10,7 +10,7 @@ _VALUES_AT_ONCE = 1 << 15  # what stays in the cache
 
 Equation = Callable[..., Any]
 Batch = Sequence[Any]
-"""An entry per parameter: a number, or an array that broadcasts to (sets, variants, 1)."""
+"""An entry per parameter: a numpy scalar, or an array that broadcasts to (sets, variants, 1)."""
 
 
 def _real(output: Any) -> np.ndarray:
@@ -62,7 +62,7 @@ class Model:
         output = np.empty((*shape, self.rows))
         for start in range(0, shape[0], step):
             part = output[start : start + step]
-            values = [value[start : start + step] if np.ndim(value) and len(value) > 1 else value for value in batch]
+            values = [value[start : start + step] if value.ndim and len(value) > 1 else value for value in batch]
             part[:] = self._evaluate(values, (len(part), shape[1]))
         return output
 
@@ -76,8 +76,9 @@ class Model:
         return self._loop(batch, shape)
 
     def _broadcast(self, batch: Batch, shape: tuple[int, int]) -> np.ndarray:
-        output = self.equation(*self.columns.copy(), [value.copy() for value in batch])
-        return np.broadcast_to(_real(output), (*shape, self.rows))
+        output = self.equation(*self.columns.copy(), [value.copy() if value.ndim else value for value in batch])
+        output, whole = _real(output), (*shape, self.rows)
+        return output if output.shape == whole else np.broadcast_to(output, whole)
 
     def _tiled(self, batch: Batch, shape: tuple[int, int]) -> np.ndarray:
         params = _stacked(batch, shape)

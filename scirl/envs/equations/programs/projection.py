@@ -135,6 +135,11 @@ class Projection:
         return found
 
 
+def finite(values: np.ndarray) -> np.ndarray:
+    """`np.nan_to_num`, which is slow on the small arrays of a search even when they have nothing to replace."""
+    return values if np.isfinite(values).all() else np.nan_to_num(values)
+
+
 def _lengths(vectors: np.ndarray) -> np.ndarray:
     return np.sqrt(np.einsum("...i,...i->...", vectors, vectors))
 
@@ -144,7 +149,7 @@ def _moves(slopes: np.ndarray, residuals: np.ndarray, dampings: np.ndarray) -> n
     scales = _lengths(slopes)
     scales[~(scales > 0)] = np.inf
     slopes = slopes / scales[:, :, None]
-    values, vectors = np.linalg.eigh(np.nan_to_num(slopes @ slopes.transpose(0, 2, 1)))
+    values, vectors = np.linalg.eigh(finite(slopes @ slopes.transpose(0, 2, 1)))
     pull = (slopes @ residuals[:, :, None]).transpose(0, 2, 1) @ vectors
     along = pull / (np.maximum(values, 1e-15)[:, None] + dampings[:, :, None])
-    return np.nan_to_num(along @ vectors.transpose(0, 2, 1) / scales[:, None])
+    return finite(along @ vectors.transpose(0, 2, 1) / scales[:, None])
