@@ -130,6 +130,7 @@ def test_the_megatron_recipe_replays_the_rollouts_experts():
         ("smoke", f"{ROLLOUT}.enable_rollout_routing_replay=true", "returns no routed experts"),
         ("qwen3_30b_megatron", "warm_start.transcripts=64", "needs FSDP"),
         ("qwen3_30b_megatron", "preset=lora", "LoRA needs FSDP"),
+        ("smoke", "mixture.reactons=1", "no environment 'reactons'"),
     ],
 )
 def test_misspelt_names_and_sizes_that_do_not_divide_are_refused(name, overrides, reason):

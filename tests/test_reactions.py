@@ -15,6 +15,7 @@ from aiohttp import web
 from reaction_support import QUICK, REACTIONS, SPECIES, TRUE_TEXT, call, reaction_task, sbml, score, shared_task
 from scirl.agent import Limits, StopReason, ToolCall, Turn, run_episode
 from scirl.envs import make_environment
+from scirl.envs.reactions import analysis
 from scirl.envs.reactions.laboratory import ANSWER_WORKERS, TRUTH_WORKERS, laboratory_for
 from scirl.envs.reactions.problem import ReactionProblem
 from scirl.sandbox.client import HttpSandbox
@@ -177,6 +178,15 @@ async def test_a_sandbox_without_the_libraries_loses_the_episode_but_code_cannot
         episode = await run_episode(make_environment(reaction_task(), lacking), Scripted(faked))
     assert episode.lost
     assert "cannot import pandas" in episode.error
+
+
+async def test_a_fault_in_setting_up_the_code_loses_the_episode_but_code_cannot_fake_one(sandbox, monkeypatch):
+    for code in ("import os; os._exit(1)", "import os; os.abort()"):
+        assert (await play(call("python", code=code), sandbox=sandbox)).reward == 0
+    monkeypatch.setattr(analysis, "_tables", lambda *_: b"not an archive")
+    episode = await run_episode(make_environment(reaction_task(), sandbox), Scripted(call("python", code="print(1)")))
+    assert episode.lost
+    assert "cannot set up" in episode.error
 
 
 async def test_quirk_2_episodes_that_run_together_share_no_data():

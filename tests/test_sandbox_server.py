@@ -234,3 +234,10 @@ async def test_stopping_the_server_leaves_no_process(stop, tmp_path):
         await until(all_ended)
         with pytest.raises(aiohttp.ClientError):
             await call
+
+
+@pytest.mark.parametrize("memory_mb", [1024, 1100])
+async def test_pandas_leaves_a_calls_memory_to_the_code(server, memory_mb):
+    code = "import pandas as pd\ntable = pd.DataFrame({'name': ['a']})\nprint(len(bytes(950 << 20)) >> 20)"
+    async with HttpSandbox([server.url], token=server.token, memory_mb=memory_mb) as sandbox:
+        assert (await sandbox.run(code, seconds=60)).stdout == "950\n"

@@ -49,6 +49,7 @@ def capped(descriptor: int) -> io.TextIOWrapper:
 def launch() -> None:
     # Under a stock server's memory limit, numpy dies trying to start BLAS threads.
     os.environ.update(dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1"))
+    os.environ["ARROW_DEFAULT_MEMORY_POOL"] = "system"  # or pandas reserves 1 GiB of that limit
     sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__ = capped(1), capped(2)  # type: ignore[misc]
     main = sys.modules["__main__"] = type(sys)("__main__")
     main.__file__ = "main.py"

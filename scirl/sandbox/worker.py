@@ -25,6 +25,7 @@ _ENVIRONMENT = {
     "MKL_NUM_THREADS": "1",
     "MALLOC_ARENA_MAX": "1",  # or each thread reserves 64 MiB of the call's memory
     "JE_ARROW_MALLOC_CONF": "background_thread:false",  # pandas imports pyarrow, which would start a thread
+    "ARROW_DEFAULT_MEMORY_POOL": "system",  # its own allocator reserves 1 GiB, for the first text in a table
     "PYTHONDONTWRITEBYTECODE": "1",
     "PYTHONHASHSEED": "0",
     "PYTHONUTF8": "1",

@@ -5,7 +5,7 @@ import os
 
 from omegaconf import DictConfig, OmegaConf
 
-from scirl.envs import environment_options
+from scirl.envs import environment_class, environment_options
 from scirl.errors import ScirlError
 from scirl.training.parallelism import Layout, check_layout
 from scirl.training.settings import Settings
@@ -56,6 +56,8 @@ def check_config(config: DictConfig, settings: Settings) -> None:
             raise ScirlError(f"{key} must stay {required}: {reason}.")
     for name in settings.environments:
         environment_options(name, settings.options_for(name))
+    for name in settings.mixture:
+        environment_class(name)
     _check_model(config, settings)
     _check_names(config)
     _check_sizes(config, settings)

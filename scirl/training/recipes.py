@@ -40,7 +40,7 @@ def verl_folder() -> Path:
     spec = importlib.util.find_spec("verl")
     if spec is None or spec.origin is None:
         raise ScirlError(
-            "Training needs verl. In the checkout, run `bash launch/setup.sh` or `pip install '.[train]'`."
+            "Training needs verl. Run `bash launch/setup.sh` in a checkout, or install `scirl[train]` from its source."
         )
     return Path(spec.origin).parent
 

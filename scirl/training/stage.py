@@ -93,7 +93,9 @@ def _explain(module: str, error: BaseException) -> str:
     if isinstance(error, ScirlError):
         return str(error)
     first_line = str(error).strip().partition("\n")[0][:500]
-    return f"{module} failed with {type(error).__name__}: {first_line}\nThe details are in {{log}}."
+    # Ray gives its daemons 30 s, and has no setting for that.
+    advice = " On a busy machine, run the same command again." if "timed out during startup" in first_line else ""
+    return f"{module} failed with {type(error).__name__}: {first_line}\nThe details are in {{log}}.{advice}"
 
 
 def _main(reason_file: str, module: str, *arguments: str) -> None:

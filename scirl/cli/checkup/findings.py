@@ -15,7 +15,7 @@ _SECRETS = ("SCIRL_API_KEY", "OPENAI_API_KEY", "SCIRL_SANDBOX_TOKEN", "HF_TOKEN"
 _SHORTEST_SECRET = 6
 """Placeholders such as "x" and "EMPTY" would blank out ordinary words."""
 _PASSWORD, _QUERY = re.compile(r"(?<=//)[^\s/]*@|(?<=['\"])[^\s/'\"]*:[^\s/]*@"), re.compile(r"(//[^\s?]*)\?[^\s'\"]+")
-_ADVICE = r"Check|Choose|Did you mean|Give|In the checkout|Install|Lower|Raise|Run|Set|Start|Unset|Use|Write"
+_ADVICE = r"Check|Choose|Did you mean|Give|Install|Lower|Raise|Run|Set|Start|Unset|Use|Write"
 _MAX_CHARACTERS = 1000
 
 

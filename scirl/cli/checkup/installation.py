@@ -12,7 +12,7 @@ from scirl.cli.checkup.isolation import in_process, in_thread
 from scirl.errors import ScirlError
 from scirl.training.versions import _requirements, _version, version_warnings
 
-INSTALL_TRAINING = "To train, run `bash launch/setup.sh` or `pip install '.[train]'` in the checkout."
+INSTALL_TRAINING = "To train, run `bash launch/setup.sh` in a checkout, or install `scirl[train]` from its source."
 
 _TRAINING_PYTHONS = ((3, 11), (3, 12))
 _ENGINES = ("sglang", "vllm")

@@ -30,6 +30,8 @@ _LIBRARY = ("errors.py", "reward_fns/reaction_sets.py", *(f"sbml/{name}.py" for 
 _NEEDED = ("pandas", "libsbml", "roadrunner", "defusedxml", "pydantic")
 _SHARED_FILE, _ANSWER_FILE = "shared.bin", "answer.txt"
 _CONTROL_SECONDS = 60
+_CODE_FAILED = 2
+"""The program's exit status for an error in the agent's code."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,7 @@ class Analysis:
         fetch = (_SHARED_FILE, _ANSWER_FILE) if self._protocol == "paper" else ()
         execution = await self._sandbox.run(_program(), seconds=seconds, files=files, fetch=fetch)
         await self._check_libraries(execution)
+        await self._check_set_up(execution, files)
         notes = [f"(To fit the sandbox, the tables hold one row in {stride}.)"] if stride > 1 else []
         shared = execution.files.get(_SHARED_FILE, self._shared)
         if len(shared) > MAX_SHARED_BYTES:
@@ -97,6 +100,17 @@ class Analysis:
                 raise ServiceError(
                     f"The sandbox cannot import {', '.join(_NEEDED)}: {control.stderr.strip()[-200:]}. "
                     "Install scirl's dependencies there, or use `scirl sandbox serve`."
+                )
+
+    async def _check_set_up(self, execution: Execution, files: Mapping[str, bytes]) -> None:
+        """Our part can fail before the code starts. The same call with no code tells whose fault it was."""
+        if execution.exit_code not in (0, _CODE_FAILED, None):
+            no_code = {**files, "code.txt": b"", _SHARED_FILE: b""}
+            control = await self._sandbox.run(_program(), seconds=_CONTROL_SECONDS, files=no_code)
+            if failure := _failure(control, _CONTROL_SECONDS):
+                raise ServiceError(
+                    f"The sandbox cannot set up the tables for an agent's code: {failure[-200:].rstrip('.')}. "
+                    "Check its packages, or raise its memory limit."
                 )
 
 
