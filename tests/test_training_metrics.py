@@ -118,6 +118,12 @@ def test_a_noisy_run_that_learns_gives_no_warning():
     assert alarms(rows) == []
 
 
+@pytest.mark.parametrize(("episodes", "warnings"), [(4, 0), (16, 1)])
+def test_a_fall_on_a_few_held_out_episodes_is_no_collapse(episodes, warnings):
+    rows = [{"held_out/reactions/reward": reward, "held_out/reactions/episodes": episodes} for reward in (0.41, 0.04)]
+    assert len(alarms(rows)) == warnings
+
+
 def test_a_resumed_run_remembers_its_best_and_its_warnings():
     earlier = rows_of("held_out/equations/reward", [0.6, 0.6])
     assert Alarms(earlier).check({"held_out/equations/reward": 0.1})

@@ -10,6 +10,7 @@ from typing import Any
 WINDOW = 5
 """Steps that a sign must last, since one batch is noisy."""
 
+_FEWEST_HELD_OUT = 16
 _GO_BACK = "Lower the learning rate or add a KL loss, and start again from an earlier checkpoint."
 
 
@@ -65,6 +66,12 @@ def _held_out_fell(series: _Series) -> str | None:
     return None
 
 
+def _rests_on_few(key: str, row: Mapping[str, Any]) -> bool:
+    """An evaluation has no window, and one lucky episode among a few would set its best."""
+    episodes = row.get(f"{key.rpartition('/')[0]}/episodes", _FEWEST_HELD_OUT)
+    return key.startswith("held_out/") and episodes < _FEWEST_HELD_OUT
+
+
 def _entropy_moved(series: _Series) -> str | None:
     first = series.means[0]
     if series.now < first / 10:
@@ -117,7 +124,7 @@ class Alarms:
         signs: dict[tuple[str, object], str] = {}
         for key, value in row.items():
             rules = [(match, check) for pattern, check in _RULES if (match := pattern.fullmatch(key))]
-            if not rules:
+            if not rules or _rests_on_few(key, row):
                 continue
             if value is None or value - value != 0:  # verl's file has null for what is not finite
                 signs[key, None] = f"Possible collapse: {key} is not finite. {_GO_BACK}"
