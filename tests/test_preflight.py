@@ -129,7 +129,7 @@ def test_the_megatron_recipe_replays_the_rollouts_experts():
         ("qwen3_30b_megatron", f"{ROLLOUT}.enable_rollout_routing_replay=false", "R3 needs"),
         ("smoke", f"{ROLLOUT}.enable_rollout_routing_replay=true", "returns no routed experts"),
         ("qwen3_30b_megatron", "warm_start.transcripts=64", "needs FSDP"),
-        ("qwen3_30b_megatron", "preset=lora", "LoRA needs FSDP"),
+        ("qwen3_30b_megatron", "actor_rollout_ref.model.lora_rank=32", "LoRA needs FSDP"),
         ("smoke", "mixture.reactons=1", "no environment 'reactons'"),
     ],
 )

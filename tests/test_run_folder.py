@@ -137,6 +137,9 @@ def test_a_run_from_before_there_were_options_resumes_with_its_prompts(tmp_path)
     run = RunFolder(tmp_path)
     run.config.write_text(f"# scirl run, format_version: 1\n{OmegaConf.to_yaml(old)}")
     stand_in(run, 1, sizes=False)
-    for recipe in (str(run.config), "quickstart"):
-        with run.claim(load_recipe(recipe)):
-            assert run.read_config().environments.equations.brief is True
+    # That quickstart had equations alone, so today's is another experiment.
+    with pytest.raises(ScirlError, match=f"resume this one with {run.config}"), run.claim(load_recipe("quickstart")):
+        pass
+    with run.claim(load_recipe(str(run.config))):
+        assert run.read_config().environments.equations.brief is True
+        assert run.read_config().generated_tasks.environments == ["equations"]

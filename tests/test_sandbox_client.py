@@ -150,8 +150,9 @@ async def test_a_call_that_is_killed_from_outside_is_run_again():
         (warm,) = psutil.Process(server.pid).children()
         async with HttpSandbox([server.url]) as client:
             call = asyncio.create_task(client.run("import time\ntime.sleep(1)\nprint(1)", seconds=10))
-            while not (children := warm.children()):
-                await asyncio.sleep(0.01)
+            async with asyncio.timeout(30):
+                while not (children := warm.children()):
+                    await asyncio.sleep(0.01)
             children[0].kill()
             assert (await call).stdout == "1\n"
 

@@ -120,7 +120,7 @@ def test_a_noisy_run_that_learns_gives_no_warning():
 
 @pytest.mark.parametrize(("episodes", "warnings"), [(4, 0), (16, 1)])
 def test_a_fall_on_a_few_held_out_episodes_is_no_collapse(episodes, warnings):
-    rows = [{"held_out/reactions/reward": reward, "held_out/reactions/episodes": episodes} for reward in (0.41, 0.04)]
+    rows = [row | {"held_out/x/episodes": episodes} for row in rows_of("held_out/x/reward", [0.41, 0.04])]
     assert len(alarms(rows)) == warnings
 
 

@@ -1,7 +1,7 @@
 """The code of every call. It runs the caller's own, from main.py, in a way that also suits a stock server.
 
 It is sent as text, so it imports nothing of scirl's. A file of its own keeps the server's temporary paths out of the
-tracebacks that the model reads.
+tracebacks that the model reads. It must not name a library of `libraries.py`, or every call would be slower.
 """
 
 import codecs
@@ -49,7 +49,7 @@ def capped(descriptor: int) -> io.TextIOWrapper:
 def launch() -> None:
     # Under a stock server's memory limit, numpy dies trying to start BLAS threads.
     os.environ.update(dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1"))
-    os.environ["ARROW_DEFAULT_MEMORY_POOL"] = "system"  # or pandas reserves 1 GiB of that limit
+    os.environ["ARROW_DEFAULT_MEMORY_POOL"] = "system"  # or pyarrow reserves 1 GiB of that limit
     sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__ = capped(1), capped(2)  # type: ignore[misc]
     main = sys.modules["__main__"] = type(sys)("__main__")
     main.__file__ = "main.py"
