@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from scirl.training.run_folder import RunFolder, read_episodes
-from support import SCIRL
+from support import SCIRL, long_test
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "titration"
 OFFLINE = ("--isolated", "--no-index", "--no-build-isolation", "--no-deps", "--no-cache-dir")
@@ -21,6 +21,7 @@ def test_the_example_is_under_100_lines():
     assert sum(len(file.read_text().splitlines()) for file in files) < 100
 
 
+@long_test
 @pytest.mark.slow
 def test_the_installed_example_trains_beside_equations(tmp_path):
     def run(*command):
