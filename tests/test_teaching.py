@@ -133,6 +133,7 @@ def test_a_file_reads_as_people_save_it_and_a_bad_line_is_named(lessons):
 def test_verl_fine_tunes_on_them(lessons, tmp_path):
     run, overrides = RunFolder(tmp_path / "student"), ["warm_start.transcripts=0", "warm_start.batch_size=2"]
     overrides += ["generated_tasks.environments=[equations]", "data.max_prompt_length=2048", "warm_start.epochs=40"]
+    overrides += ["actor_rollout_ref.actor.ppo_max_token_len_per_gpu=4096"]
     command = Command(run, f"warm_start.files={lessons}", *overrides, "trainer.total_training_steps=1")
     assert command.finish() == 0, command.output
     assert "Warm start: 2 transcripts from files." in command.output

@@ -289,6 +289,7 @@ def test_workers_share_a_servers_bound_and_losing_one_of_two_servers_loses_no_ep
     assert most_in_flight == 3
 
 
+@long_test
 async def test_lost_episodes_are_left_out_and_an_outage_stops_the_run(copy_of_smoke, server):
     """Through `sandbox.urls`: in step 4 the sandbox fails every call of one task, and after that every call."""
     run, doomed = copy_of_smoke, []
